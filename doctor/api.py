@@ -1,0 +1,116 @@
+"""The typed API. The command line only wraps it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from doctor import formats, registry
+from doctor.diagnose import observe, predict, select_rules
+from doctor.errors import Unrepairable, UsageError
+from doctor.formats.source import Source
+from doctor.goal import Goal
+from doctor.hints import Hints, Shape
+from doctor.results import CheckResult, FixResult, Summary, TargetFix
+from doctor.session import Session
+from doctor.targets import Target, parse_targets
+
+if TYPE_CHECKING:
+    from doctor.evidence import Evidence
+
+PathLike = Path | str
+Progress = Callable[[str], None] | None
+
+
+class HintOptions(TypedDict, total=False):
+    """The keyword arguments that every function takes. They are the command line's options of the same names."""
+
+    config: PathLike | None
+    inputs: Mapping[str, Shape | None] | Sequence[str]
+    outputs: Sequence[str]
+    data: Mapping[str, Any]
+    pins: Mapping[str, Any]
+    tolerance: float | None
+    mean: Mapping[str, Sequence[float]]
+    std: Mapping[str, Sequence[float]]
+    channels: str | None
+    signature: str | None
+    tags: Sequence[str]
+    custom_op_library: PathLike | None
+
+
+def inspect(model: Any, **options: Unpack[HintOptions]) -> Summary:
+    """A model's inputs, outputs, operators, versions and size. Runs nothing."""
+    with Session() as session:
+        source, hints = open_model(model, options, session)
+        return source.summary(hints)
+
+
+def check(
+    model: Any,
+    targets: Sequence[str] = (),
+    *,
+    static: bool = False,
+    python: PathLike | None = None,
+    select: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    progress: Progress = None,
+    **options: Unpack[HintOptions],
+) -> CheckResult:
+    """What is wrong with the model, as it is, in each target. With `static`, by the rules alone."""
+    parsed, rules = parse_targets(targets, python), select_rules(select, ignore)
+    with Session(progress) as session:
+        source, hints = open_model(model, options, session)
+        if not static:
+            start_workers(session, source, [target for target in parsed if source.format in target.formats])
+        checks = predict(source, hints, parsed, rules)
+        if not static:
+            checks = observe(source, hints, parsed, checks, session)
+        return CheckResult(_label(model), source.format, tuple(checks))
+
+
+def fix(
+    model: Any,
+    targets: Sequence[str] = (),
+    *,
+    out_dir: PathLike | None = None,
+    python: PathLike | None = None,
+    progress: Progress = None,
+    **options: Unpack[HintOptions],
+) -> FixResult:
+    """Repair or convert the model until it runs correctly in each target, and write it to `out_dir/<target>/`."""
+    from doctor.deliver import deliver_each
+    from doctor.repair import repair
+
+    parsed = parse_targets(targets, python)
+    with Session(progress) as session:
+        source, hints = open_model(model, options, session, parsed)
+        folder = Path(out_dir or f"{Path(source.name).stem}-fixed")
+        return FixResult(_label(model), deliver_each(source, hints, parsed, folder, session, repair))
+
+
+def open_model(model: Any, options: HintOptions, session: Session, warm: Sequence[Target] = ()) -> tuple[Source, Hints]:
+    inputs, outputs = options.get("inputs", {}), options.get("outputs", ())
+    inputs = inputs if isinstance(inputs, Mapping) else dict.fromkeys([inputs] if isinstance(inputs, str) else inputs)
+    hints = Hints(**{**options, "inputs": inputs, "outputs": [outputs] if isinstance(outputs, str) else outputs})  # type: ignore[arg-type]
+    if not isinstance(model, Path | str):
+        from doctor.formats.objects import save_object
+
+        model = save_object(model, hints, session.folder())
+    source = formats.read(Path(model), hints, session.folder)
+    if warm:
+        start_workers(session, source, warm)
+    return source, hints
+
+
+def start_workers(session: Session, source: Source, targets: Sequence[Target]) -> None:
+    """Runtimes take a while to import, so they all start side by side, the slowest first."""
+    if targets:
+        session.worker({"onnx": "ort", "tflite": "litert"}.get(source.family, "tensorflow"))
+    for target in targets:
+        session.runtime(target)
+
+
+def _label(model: Any) -> str:
+    return str(model) if isinstance(model, Path | str) else type(model).__name__

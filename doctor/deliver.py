@@ -1,0 +1,57 @@
+"""Runs a job for each target, and writes its folder: the model, the manifest and the code that calls it."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from doctor import manifest, output, registry
+from doctor.candidate import Candidate
+from doctor.errors import Unrepairable
+from doctor.evidence import Evidence
+from doctor.formats.source import Source
+from doctor.goal import Goal
+from doctor.hints import Hints
+from doctor.report.snippets import snippets
+from doctor.results import TargetFix
+from doctor.session import Session
+from doctor.targets import Target
+from doctor.trial import Culprit, Trial
+from doctor.verify import Proof
+
+Job = Callable[[Trial], tuple[Candidate, Proof] | None]
+Files = dict[str, Path | str]
+
+
+def gather_evidence(source: Source, hints: Hints, session: Session) -> Evidence | Culprit:
+    session.progress("running the source for reference outputs")
+    try:
+        return Evidence(registry.hook(f"subject:{source.family}")(source, hints, session))
+    except Unrepairable as error:
+        return Culprit(str(error), error.node, advice=error.advice)
+
+
+def attempt(source: Source, evidence: Evidence | Culprit, target: Target, job: Job, goal: Goal | None = None) -> tuple[dict[str, Any], Files]:
+    """The manifest, and the files that go with it."""
+    if isinstance(evidence, Culprit):
+        return manifest.failure(target, source.name, evidence, []), {}
+    trial = Trial(target, evidence, goal)
+    if not (found := job(trial)):
+        content = manifest.failure(target, source.name, trial.culprit, trial.tried)
+        reproducer = trial.culprit and trial.culprit.reproducer
+        return content, {content["failure"]["reproducer"]: reproducer} if reproducer else {}
+    folder = found[0].folder
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return manifest.success(trial, *found), {path.relative_to(folder).as_posix(): path for path in files}
+
+
+def deliver_each(source: Source, hints: Hints, targets: Sequence[Target], out_dir: Path, session: Session, job: Job) -> tuple[TargetFix, ...]:
+    protected = [source.path, *source.files]
+    for target in targets:
+        output.check_folder(out_dir / target.label, protected)
+    evidence, results = gather_evidence(source, hints, session), []
+    for target in targets:
+        content, files = attempt(source, evidence, target, job)
+        folder, model = out_dir / target.label, content.get("model")
+        output.publish(folder, files | (snippets(target, content) if model else {}), content, protected)
+        results.append(TargetFix(target.label, content["status"], folder, folder / model if model else None, content))
+    return tuple(results)

@@ -1,0 +1,101 @@
+"""Cached environments, made by uv, that hold one release of one runtime."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from doctor.errors import UnavailableTarget
+from doctor.targets import Target
+
+_PYTHONS = ("3.11", "3.12", "3.13", "3.10", "3.9", "3.8", "3.7")
+_READY = "ready"
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("MODEL_DOCTOR_CACHE") or platformdirs.user_cache_dir("model-doctor")).absolute()
+
+
+def cached_labels() -> list[str]:
+    return sorted(marker.parent.name for marker in cache_folder().glob(f"envs/*/{_READY}"))
+
+
+def requirements(target: Target) -> list[str]:
+    """The wheel, and numpy 1 for the releases that were built against it without saying so."""
+    version = target.version
+    if target.is_tensorflow_lite:
+        package, needs_old_numpy = "tflite-runtime" if version < (2, 15) else "tensorflow-cpu", version < (2, 18)
+    else:
+        package, needs_old_numpy = {
+            "opencv": ("opencv-python-headless", (4,) != version < (4, 10)),
+            "ort": ("onnxruntime", (1,) != version < (1, 19)),
+            "litert": ("ai-edge-litert", False),
+        }[target.runtime]
+    return [f"{package}=={target.release}.*", "numpy<2" if needs_old_numpy else "numpy<2.6"]
+
+
+def python_for(target: Target, announce: Callable[[str], None]) -> Path:
+    """The interpreter that has the target's runtime. Installs it on first use."""
+    if target.python:
+        return target.python
+    if target.is_installed or not target.release:
+        return Path(sys.executable)
+    return environment(target.label.lower(), requirements(target), announce)
+
+
+def environment(name: str, wheels: list[str], announce: Callable[[str], None]) -> Path:
+    home = cache_folder() / "envs" / name
+    if not (home / _READY).exists():
+        import filelock
+
+        home.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{home}.lock"):
+            if not (home / _READY).exists():
+                announce(f"installing {wheels[0]} into {home} (first use only)")
+                _install(home, wheels)
+    return _interpreter(home)
+
+
+def _interpreter(home: Path) -> Path:
+    return home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def _install(home: Path, wheels: list[str]) -> None:
+    try:
+        _uv(home, "venv", "--clear", "--no-project", "--python", _base_python(home, wheels), str(home))
+        install = ("pip", "install", "--compile-bytecode", "--only-binary", ":all:")
+        _uv(home, *install, "--python", str(_interpreter(home)), *wheels)
+    except subprocess.CalledProcessError as error:
+        shutil.rmtree(home, ignore_errors=True)
+        reason = " ".join(error.stderr.split())[:300]
+        raise UnavailableTarget(f"cannot install {wheels[0]}; is the package index in reach? {reason}") from error
+    (home / _READY).touch()
+
+
+def _base_python(home: Path, wheels: list[str]) -> str:
+    """A Python for which the release has a wheel: this one, one from pyenv, or one that uv finds or fetches."""
+    running = f"{sys.version_info.major}.{sys.version_info.minor}"
+    for version in dict.fromkeys((running, *_PYTHONS)):
+        try:
+            resolve = ("pip", "compile", "-", "--only-binary", ":all:", "--python", sys.executable)
+            _uv(home, *resolve, "--python-version", version, stdin="\n".join(wheels))
+        except subprocess.CalledProcessError as error:
+            if "No solution found" in error.stderr and "network" not in error.stderr:
+                continue
+            raise
+        pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+        local = sorted(pyenv.glob(f"versions/{version}.*/bin/python"))
+        return sys.executable if version == running else str(local[-1]) if local else version
+    raise UnavailableTarget(f"there is no wheel of {wheels[0]} for this machine")
+
+
+def _uv(home: Path, *arguments: str, stdin: str = "") -> None:
+    from uv import find_uv_bin
+
+    # Run from the cache, so that a uv.toml beside a downloaded model is not read.
+    command = [find_uv_bin(), "--quiet", *arguments]
+    subprocess.run(command, input=stdin, capture_output=True, text=True, check=True, cwd=home.parent)

@@ -1,0 +1,52 @@
+"""Errors that callers see, and the two kinds of failure that are results."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Literal
+
+
+class DoctorError(Exception):
+    """The job cannot start. The command line prints the message and exits with 2."""
+
+
+class UsageError(DoctorError):
+    """An option does not fit the model, or another option."""
+
+
+class UnavailableTarget(DoctorError):
+    """The runtime is not installed, and cannot be."""
+
+
+class UnreadableModel(DoctorError):
+    """The file is not a model that can be read. `rule` is the id that `explain` knows it by."""
+
+    def __init__(self, message: str, rule: str = "FILE001") -> None:
+        super().__init__(message)
+        self.rule = rule
+
+
+class RuntimeFailure(Exception):
+    """A runtime refused a model, crashed on it or did not answer."""
+
+    def __init__(self, message: str, kind: Literal["refused", "crash", "timeout"] = "refused") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class Unrepairable(Exception):
+    """No repair exists along this route. `node` is a name in the user's file."""
+
+    def __init__(self, reason: str, node: str | None = None, advice: str = "") -> None:
+        super().__init__(reason)
+        self.node = node
+        self.advice = advice
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a mistyped name, with the nearest real ones."""
+    names = list(known)
+    near = difflib.get_close_matches(name, names, n=3) or [other for other in names if name.lower() in other.lower()][:3]
+    if near:
+        return UsageError(f"no {kind} named `{name}`; did you mean {', '.join(f'`{other}`' for other in near)}?")
+    listed = f"; there are: {', '.join(names)}" if 0 < len(names) <= 8 else ""
+    return UsageError(f"no {kind} named `{name}`{listed}")

@@ -1,0 +1,45 @@
+"""What every reader returns."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from doctor.hints import Hints
+from doctor.results import Summary
+
+FORMAT_TITLES = {
+    "onnx": "ONNX model",
+    "tflite": "TFLite model",
+    "graphdef": "frozen TensorFlow graph",
+    "graphdef-text": "TensorFlow text graph",
+    "checkpoint": "TensorFlow checkpoint",
+    "saved-model": "TensorFlow SavedModel",
+    "keras": "Keras model",
+}
+
+
+@dataclass
+class Source(ABC):
+    """A model as it was read. `family` chooses its rules and its repairs; `files` are all that it was read from."""
+
+    family: ClassVar[str]
+    path: Path
+    format: str
+    files: list[Path]
+    archive: Path | None = field(default=None, kw_only=True)
+
+    @property
+    def name(self) -> str:
+        return (self.archive or self.path).name
+
+    @property
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in self.files if file != self.archive)
+
+    def view(self, hints: Hints) -> Any:
+        """What this family's rules are given."""
+        return self
+
+    @abstractmethod
+    def summary(self, hints: Hints) -> Summary: ...

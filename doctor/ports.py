@@ -1,0 +1,68 @@
+"""A source's inputs and outputs, and how a written model's map to them."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Dims = tuple[int | None, ...]
+Arrays = dict[str, "np.ndarray"]
+TO_NCHW = (0, 3, 1, 2)
+TO_NHWC = (0, 2, 3, 1)
+
+
+def show_shape(shape: tuple[Any, ...] | None) -> str:
+    return "[any shape]" if shape is None else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of the source. `bound` is the size of the table that an integer input indexes."""
+
+    name: str
+    dtype: str | None = None
+    shape: Dims | None = None
+    bound: int | None = None
+
+    def accepts(self, shape: tuple[int, ...]) -> bool:
+        if self.shape is None:
+            return True
+        return len(shape) == len(self.shape) and all(a in (None, b) for a, b in zip(self.shape, shape, strict=True))
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype or 'unknown type'}{show_shape(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Binding:
+    """One entry of the manifest's `inputs` or `outputs`. `quantization` is informative: (scale, zero point)."""
+
+    source: str
+    name: str | None
+    transpose: tuple[int, ...] | None = None
+    reshape: tuple[int, ...] | None = None
+    dtype: str | None = None
+    quantization: tuple[float, int] | None = None
+
+    def apply(self, array: np.ndarray) -> np.ndarray:
+        if self.transpose:
+            array = array.transpose(self.transpose)
+        if self.reshape:
+            array = array.reshape(self.reshape)
+        return array.astype(self.dtype or array.dtype, order="C", copy=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None or key == "name"}
+
+
+@dataclass(frozen=True)
+class State:
+    """A variable that became an input. It starts as zeros, and the output `next` feeds it on the following call."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    next: str

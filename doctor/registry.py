@@ -1,0 +1,99 @@
+"""Where packs register their rules and their hooks. Packs load through the entry-point group `model_doctor.packs`."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from doctor.results import Severity
+    from doctor.targets import Target
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a rule yields. Problems with the same message are reported as one."""
+
+    message: str
+    node: str | None = None
+    note: str = ""
+    severity: Severity | None = None
+
+
+Check = Callable[[Any, "Target"], Iterable[Problem]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A kind of failure. One without a `check` is known to `explain` only.
+
+    `messages` are regular expressions for the error texts that this kind causes.
+    """
+
+    id: str
+    doc: str
+    family: str | None = None
+    runtimes: Sequence[str] = ()
+    severity: Severity = "error"
+    fixers: Sequence[str] = ()
+    messages: Sequence[str] = ()
+    check: Check | None = None
+
+    @property
+    def title(self) -> str:
+        return self.doc.partition("\n")[0]
+
+
+_rules: dict[str, Rule] = {}
+_hooks: dict[str, str] = {}
+
+
+def add_rule(new: Rule) -> None:
+    if _rules.setdefault(new.id, new) is not new:
+        raise ValueError(f"two rules have the id {new.id}")
+
+
+def rule(id: str, **details: Any) -> Callable[[Check], Check]:
+    """Register `check(view, target)`; its docstring is the rule's documentation.
+
+    `view` is what `Source.view` gives for the rule's family, or the source itself for a rule of every family.
+    """
+
+    def register(check: Check) -> Check:
+        add_rule(Rule(id, inspect.cleandoc(check.__doc__ or id), check=check, **details))
+        return check
+
+    return register
+
+
+def add_hook(name: str, location: str) -> None:
+    """Name a `module:attribute` that is imported only when it is needed."""
+    _hooks[name] = location
+
+
+def hook(name: str) -> Any:
+    load_packs()
+    return pkgutil.resolve_name(_hooks[name])
+
+
+def rules() -> dict[str, Rule]:
+    load_packs()
+    return dict(sorted(_rules.items()))
+
+
+def import_submodules(package: str) -> None:
+    """Lets a pack add a rule or a lowering by adding a file."""
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        importlib.import_module(module.name)
+
+
+@cache
+def load_packs() -> None:
+    for entry_point in metadata.entry_points(group="model_doctor.packs"):
+        entry_point.load()

@@ -1,0 +1,37 @@
+"""`fix`: the untouched model first, then each candidate in turn, until one is proved."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from doctor.candidate import Candidate
+from doctor.errors import RuntimeFailure, Unrepairable
+from doctor.trial import Trial
+from doctor.verify import Proof, Verifier
+
+
+def repair(trial: Trial) -> tuple[Candidate, Proof] | None:
+    verifier = Verifier(trial)
+    # Right at the user's size and wrong at another: kept in case nothing better comes.
+    fallback = None
+    for candidate in _candidates(trial):
+        proof = verifier.prove(candidate)
+        if not proof.outcome.works:
+            trial.note("verification on new inputs", str(proof.outcome))
+        elif proof.resize_failure and candidate.steps:
+            trial.note("verification at a second size", proof.resize_failure)
+            fallback = fallback or (candidate, proof)
+        else:
+            return candidate, proof
+    return fallback
+
+
+def _candidates(trial: Trial) -> Iterator[Candidate]:
+    subject = trial.evidence.subject
+    try:
+        if trial.wants(subject.source.format) and not trial.goal.reshapes_model:
+            untouched = subject.untouched(trial)
+            if untouched and trial.run(untouched, "the untouched model").works:
+                yield replace(untouched, steps=())
+        yield from subject.candidates(trial)
+    except (Unrepairable, RuntimeFailure) as error:
+        trial.give_up("repair", error)

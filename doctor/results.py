@@ -1,0 +1,94 @@
+"""What the API returns. The terminal, JSON, SARIF and HTML reports are all made from these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from doctor.ports import Port
+
+Severity = Literal["error", "warning"]
+Status = Literal["ok", "fixed", "unverified", "failed"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a rule predicts for one target. `nodes` are names in the user's file."""
+
+    rule: str
+    severity: Severity
+    message: str
+    nodes: tuple[str, ...] = ()
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class TargetCheck:
+    """`predicted-ok` and `predicted-broken` come from rules alone; the other verdicts were observed."""
+
+    target: str
+    runtime: str
+    verdict: Literal["ok", "unverified", "broken", "predicted-ok", "predicted-broken"]
+    findings: tuple[Finding, ...] = ()
+    observed: str = ""
+    errors: Mapping[str, float] = field(default_factory=dict)
+    latency_ms: float | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict in ("ok", "predicted-ok")
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """`error` is set, and `targets` empty, for a file that could not be read in a batch."""
+
+    model: str
+    format: str | None
+    targets: tuple[TargetCheck, ...] = ()
+    error: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None and all(target.ok for target in self.targets)
+
+
+@dataclass(frozen=True)
+class TargetFix:
+    """`manifest` is the content of manifest.json, and `model` the written model, if there is one."""
+
+    target: str
+    status: Status
+    folder: Path
+    model: Path | None
+    manifest: Mapping[str, Any]
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("ok", "fixed")
+
+
+@dataclass(frozen=True)
+class FixResult:
+    model: str
+    targets: tuple[TargetFix, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(target.ok for target in self.targets)
+
+    def __getitem__(self, label: str) -> TargetFix:
+        return {target.target: target for target in self.targets}[label]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `inspect` reads from a file. `other_outputs` are the less likely candidates, best first."""
+
+    format: str
+    size: int
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    operators: Mapping[str, int]
+    versions: Mapping[str, str] = field(default_factory=dict)
+    other_outputs: tuple[str, ...] = ()

@@ -1,0 +1,87 @@
+"""What a family of formats gives the pipeline: an interface, a reference, and candidates for a target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from doctor.candidate import Candidate, Step
+from doctor.errors import UsageError
+from doctor.ports import Arrays, Port, State, show_shape
+
+if TYPE_CHECKING:
+    from doctor.formats.source import Source
+    from doctor.hints import Hints
+    from doctor.session import Session
+    from doctor.trial import Culprit, Trial
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A value inside a model, with the node that made it."""
+
+    name: str
+    node: str
+    op: str
+    value: np.ndarray
+
+
+def pinned_array(name: str, content: Any, port: Port) -> np.ndarray:
+    """The value of a --pin, in the type and shape of the tensor that it replaces."""
+    try:
+        given = np.asarray(content)
+        array = given.astype(port.dtype or given.dtype)
+        if given.dtype.kind not in "biuf" or (array.dtype.kind != "f" and not np.array_equal(array, given)):
+            raise ValueError
+        return array if port.accepts(array.shape) else np.broadcast_to(array, [size or 1 for size in port.shape or ()])
+    except (ValueError, TypeError):
+        raise UsageError(f"--pin {name}: {content} does not fit {port.dtype}{show_shape(port.shape)}") from None
+
+
+class Subject(ABC):
+    """A source, opened with the user's hints.
+
+    Subclasses set `inputs` and `outputs`, and list in `reference_repairs` what the source needed before it would run.
+    """
+
+    framework: str
+    inputs: list[Port]
+    outputs: list[Port]
+
+    def __init__(self, source: Source, hints: Hints, session: Session) -> None:
+        self.source = source
+        self.hints = hints
+        self.session = session
+        self.states: list[State] = []
+        self.reference_repairs: list[Step] = []
+
+    @abstractmethod
+    def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
+        """The reference: one call after another from a fresh state. Raises RuntimeFailure or Unrepairable."""
+
+    @abstractmethod
+    def untouched(self, trial: Trial) -> Candidate | None:
+        """The user's own files, if the target has a reader for them."""
+
+    @abstractmethod
+    def candidates(self, trial: Trial) -> Iterator[Candidate]:
+        """Repaired models that passed `trial.run`, the smallest change first."""
+
+    @abstractmethod
+    def tensors(self, feed: Arrays) -> Sequence[Tensor]:
+        """The values inside the model, in the order of execution."""
+
+    def locate(self, trial: Trial) -> Culprit | None:
+        """The node to blame for the untouched model's failure, if it can be found."""
+        return None
+
+    def constant_outputs(self) -> set[str]:
+        """Outputs that do not depend on the inputs' values, such as anchors."""
+        return set()
+
+    def input_named(self, name: str) -> Port | None:
+        return next((port for port in self.inputs if port.name in (name, f"{name}:0")), None)

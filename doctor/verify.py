@@ -1,0 +1,63 @@
+"""The only place that says a model is right: loaded afresh, run twice, on inputs that the search did not use."""
+
+from dataclasses import dataclass, field, replace
+
+from doctor.candidate import Candidate
+from doctor.ports import Dims
+from doctor.trial import Outcome, Trial
+
+# An error this close to the tolerance may cross it on another input, so it earns more samples.
+_CLOSE = 0.25
+_EXTRA_BATCHES = 4
+
+
+@dataclass(frozen=True)
+class Proof:
+    """`doubt` says why a model that runs is still unverified. `shapes` has None where two sizes were verified."""
+
+    outcome: Outcome
+    doubt: str | None = None
+    samples: int = 0
+    shapes: dict[str, Dims] = field(default_factory=dict)
+    resize_failure: str | None = None
+
+
+class Verifier:
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._unused = 0
+
+    def prove(self, candidate: Candidate) -> Proof:
+        trial, evidence = self._trial, self._trial.evidence
+        trial.session.progress(f"{trial.target.label}: verifying")
+        batches, outcomes, errors = [trial.batch], [], dict[str, float]()
+        for index in range(self._unused, self._unused + 1 + _EXTRA_BATCHES):
+            batch = evidence.proof(index)
+            outcome = trial.judge(candidate, batch if batch.feeds else trial.batch, rounds=1 if outcomes else 2)
+            if not outcome.works:
+                # From here on the search knows these inputs, so they can prove nothing.
+                trial.batch, self._unused = batch if batch.feeds else trial.batch, index + 1
+                return Proof(outcome)
+            batches.append(batch)
+            outcomes.append(outcome)
+            errors = {name: max(error, errors.get(name, 0)) for name, error in outcome.errors.items()}
+            doubt = evidence.doubt(batches, errors)
+            settled = not doubt and max(errors.values(), default=0) <= _CLOSE * evidence.tolerance
+            if settled or evidence.no_reference or evidence.random_outputs:
+                break
+        samples = sum(len(batch.feeds) for batch in batches[1:])
+        if not samples:
+            doubt = doubt or "the source accepted no input beyond those that the search used"
+        proof = Proof(replace(outcomes[0], errors=errors), doubt, samples, dict(evidence.shapes))
+        return proof if candidate.pinned else self._at_second_size(candidate, proof)
+
+    def _at_second_size(self, candidate: Candidate, proof: Proof) -> Proof:
+        if not (batch := self._trial.evidence.resized):
+            return proof
+        if not (outcome := self._trial.judge(candidate, batch)).works:
+            return replace(proof, resize_failure=str(outcome))
+        shapes = {
+            name: tuple(a if a == b else None for a, b in zip(shape, batch.feeds[0][name].shape, strict=True))
+            for name, shape in proof.shapes.items()
+        }
+        return replace(proof, shapes=shapes)

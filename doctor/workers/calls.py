@@ -1,0 +1,31 @@
+"""What every runtime's `run` does once the model is loaded."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, Callable
+
+import numpy as np
+
+
+def run_all(
+    predict: Callable[[dict[str, Any]], list[Any]],
+    feeds: list[dict[str, Any]],
+    outputs: list[str],
+    states: list[dict[str, Any]] | None,
+    rounds: int,
+) -> dict[str, Any]:
+    """Call the model on each feed in turn, `rounds` times over. Each round starts from zero states."""
+    results, seconds = [], []
+    for _ in range(rounds):
+        carried = {state["name"]: np.zeros(state["shape"], state["dtype"]) for state in states or []}
+        for feed in feeds:
+            start = time.perf_counter()
+            values = predict({**feed, **carried})
+            seconds.append(time.perf_counter() - start)
+            # Copied, because runtimes write the next call's results into the same memory.
+            named = {name: np.array(value) for name, value in zip(outputs, values)}
+            for state in states or []:
+                carried[state["name"]] = named[state["next"]].reshape(state["shape"]).astype(state["dtype"])
+            results.append(named)
+    return {"outputs": results, "seconds": seconds}

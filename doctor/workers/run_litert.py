@@ -1,0 +1,69 @@
+"""LiteRT, or the TensorFlow Lite interpreters that came before it."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from typing import Any
+
+from .calls import run_all
+
+_HOMES = {
+    "ai_edge_litert": "ai_edge_litert.interpreter",
+    "tflite_runtime": "tflite_runtime.interpreter",
+    "tensorflow": "tensorflow.lite.python.interpreter",
+}
+_package = next((name for name in _HOMES if importlib.util.find_spec(name)), "ai_edge_litert")
+lite = importlib.import_module(_HOMES[_package])
+
+
+def version() -> str:
+    return str(importlib.import_module(_package).__version__)
+
+
+def run(
+    model: str,
+    feeds: list[dict[str, Any]],
+    outputs: list[str],
+    states: list[dict[str, Any]] | None = None,
+    rounds: int = 1,
+    optimise: bool = True,
+) -> dict[str, Any]:
+    resolver = lite.OpResolverType.AUTO if optimise else lite.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = lite.Interpreter(model_path=model, experimental_op_resolver_type=resolver)
+    fed = set(feeds[0] if feeds else ()) | {state["name"] for state in states or []}
+    predict = _by_signature(interpreter, fed, outputs) or _by_tensor_name(interpreter, outputs)
+    if not feeds:
+        interpreter.allocate_tensors()
+    return run_all(predict, feeds, outputs, states, rounds)
+
+
+def tensors(model: str, feed: dict[str, Any], indices: list[int]) -> list[Any]:
+    """The values inside the model after one call. `feed` is by tensor name."""
+    interpreter = lite.Interpreter(model_path=model, experimental_preserve_all_tensors=True)
+    _by_tensor_name(interpreter, [])(feed)
+    return [interpreter.get_tensor(index) for index in indices]
+
+
+def _by_signature(interpreter: Any, fed: set[str], outputs: list[str]) -> Any:
+    for key, signature in list(interpreter.get_signature_list().items())[:1]:
+        if fed == set(signature["inputs"]) and set(outputs) <= set(signature["outputs"]):
+            runner = interpreter.get_signature_runner(key)
+            return lambda feed: list(map(runner(**feed).get, outputs))
+    return None
+
+
+def _by_tensor_name(interpreter: Any, outputs: list[str]) -> Any:
+    def predict(feed: dict[str, Any]) -> list[Any]:
+        inputs = {tensor["name"]: tensor for tensor in interpreter.get_input_details()}
+        for name, value in feed.items():
+            if list(inputs[name]["shape"]) != list(value.shape):
+                interpreter.resize_tensor_input(inputs[name]["index"], value.shape)
+        interpreter.allocate_tensors()
+        for name, value in feed.items():
+            interpreter.set_tensor(inputs[name]["index"], value)
+        interpreter.invoke()
+        index = {tensor["name"]: tensor["index"] for tensor in interpreter.get_output_details()}
+        return [interpreter.get_tensor(index[name]) for name in outputs]
+
+    return predict

@@ -1,0 +1,36 @@
+"""OpenCV DNN."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cv2
+
+from .calls import run_all
+
+
+def version() -> str:
+    return str(cv2.__version__)
+
+
+def run(
+    model: str,
+    feeds: list[dict[str, Any]],
+    outputs: list[str],
+    config: str | None = None,
+    states: list[dict[str, Any]] | None = None,
+    rounds: int = 1,
+) -> dict[str, Any]:
+    net = cv2.dnn.readNetFromTensorflow(model, config or "") if model.endswith(".pb") else cv2.dnn.readNet(model)
+
+    def predict(feed: dict[str, Any]) -> list[Any]:
+        for name, value in feed.items():
+            # Unwrapped, a 3-D array would become a 2-D image with channels.
+            blob = cv2.Mat(value, wrap_channels=False) if value.ndim == 3 and hasattr(cv2, "Mat") else value
+            net.setInput(blob, name if len(feed) > 1 else "")
+        results = list(net.forward(outputs))
+        if len(results) != len(outputs) or any(result is None for result in results):
+            raise ValueError("forward() did not return one array for each output")
+        return results
+
+    return run_all(predict, feeds, outputs, states, rounds)

@@ -1,0 +1,8 @@
+"""The built-in repairs. Only their names are registered here, so that `check --static` loads none of them."""
+
+from doctor.registry import add_hook
+
+add_hook("subject:onnx", "doctor_fixers.onnx.subject:OnnxSubject")
+add_hook("subject:tensorflow", "doctor_fixers.tensorflow.subject:TensorFlowSubject")
+add_hook("subject:keras", "doctor_fixers.tensorflow.keras_subject:KerasSubject")
+add_hook("subject:tflite", "doctor_fixers.tflite.subject:TFLiteSubject")

@@ -1,0 +1,1 @@
+"""Conversions that run in TensorFlow's worker."""

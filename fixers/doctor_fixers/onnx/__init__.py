@@ -1,0 +1,1 @@
+"""The repair engine. Every source that changes format passes through its graph."""

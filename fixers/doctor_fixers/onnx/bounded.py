@@ -1,0 +1,1 @@
+def bound_sizes(graph): return None

@@ -1,0 +1,71 @@
+"""The ai.onnx.ml operators that scikit-learn pipelines export."""
+
+import numpy as np
+
+from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.graph import Node, Value, constant
+from doctor_fixers.onnx.lowering import lowering
+from doctor_fixers.onnx.shaping import as_float, cast, indicator, require, reshape, with_rank
+
+
+def transformed(scores: Value, node: Node) -> Value:
+    transform = node.attr("post_transform", "NONE")
+    require(transform in ("NONE", "SOFTMAX", "LOGISTIC"))
+    return op.Softmax(scores, axis=1) if transform == "SOFTMAX" else op.Sigmoid(scores) if transform == "LOGISTIC" else scores
+
+
+def best_label(scores: Value, labels: list[int] | None) -> Value:
+    require(labels, "its labels are strings")
+    index = op.ArgMax(scores, axis=1, keepdims=0)
+    return index if labels == list(range(len(labels or []))) else op.Gather(constant(labels, np.int64), index)
+
+
+@lowering("ZipMap", limit="class probabilities come as a matrix, not as a list of maps")
+def drop_zip_map(node: Node) -> Results:
+    """Return the probabilities that ZipMap would have put in maps."""
+    return node[0]
+
+
+@lowering("Scaler")
+def scaler(node: Node) -> Results:
+    """Scaler as a subtraction and a product."""
+    return (as_float(node[0]) - node.attr("offset", 0)) * node.attr("scale", 1)
+
+
+@lowering("Normalizer")
+def normalizer(node: Node) -> Results:
+    """Normalizer from a reduction."""
+    x = as_float(node[0])
+    norm = {"MAX": op.ReduceMax, "L1": op.ReduceL1, "L2": op.ReduceL2}[node.attr("norm")](x, [-1])
+    return x / (norm + indicator(op.Equal(norm, 0)))
+
+
+@lowering("Binarizer")
+def binarizer(node: Node) -> Results:
+    """Binarizer as a comparison."""
+    return cast(op.Greater(node[0], node.attr("threshold")), node[0].dtype)
+
+
+@lowering("Imputer")
+def imputer(node: Node) -> Results:
+    """Imputer as Where."""
+    require(node[0].is_float)
+    missing = node.attr("replaced_value_float")
+    return op.Where(op.IsNaN(node[0]) if np.isnan(missing) else op.Equal(node[0], missing), node.attr("imputed_value_floats"), node[0])
+
+
+@lowering("ArrayFeatureExtractor")
+def feature_extractor(node: Node) -> Results:
+    """ArrayFeatureExtractor as Gather."""
+    return op.Gather(with_rank(node[0], 2), reshape(node[1], [-1]), axis=-1)
+
+
+@lowering("LinearRegressor", "LinearClassifier")
+def linear_model(node: Node) -> Results:
+    """A linear model as MatMul."""
+    x = as_float(with_rank(node[0], 2))
+    scores = x @ np.reshape(node.attr("coefficients"), (-1, x.dim(1))).T + node.attr("intercepts", 0)
+    if node.name == "LinearRegressor":
+        return transformed(scores, node)
+    require(scores.dim(1) > 1)
+    return [best_label(scores, node.attr("classlabels_ints")), transformed(scores, node)]

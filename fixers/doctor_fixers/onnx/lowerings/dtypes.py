@@ -1,0 +1,88 @@
+"""Computes a node in a type that the runtime has a kernel for."""
+
+from typing import Any
+
+import numpy as np
+
+from doctor_fixers.onnx.build import Results, op, remake
+from doctor_fixers.onnx.graph import EXACT, Node, Value, schema_of
+from doctor_fixers.onnx.lowering import ANY, Stage, lowering
+from doctor_fixers.onnx.lowerings.elementary import truncated
+from doctor_fixers.onnx.protos import type_string
+from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, require
+
+_NOT_NUMERIC = ("Cast", "BitCast", "BitShift", "Shape", "Size")
+_WHOLE_LIMIT = "whole numbers are exact up to 16,777,216"
+
+
+def _retyped(node: Node, kinds: tuple[Any, ...], dtype: Any) -> list[Value]:
+    """The node's results when operands of these kinds, where the operator allows, are `dtype`."""
+    schema = schema_of(node.op)
+    require(schema and schema.inputs and node.op not in _NOT_NUMERIC and not node.bodies)
+    assert schema
+    inputs = list(node.inputs)
+    for index, value in enumerate(inputs):
+        formal = schema.inputs[min(index, len(schema.inputs) - 1)]
+        if value and value.dtype is not None and value.dtype in kinds and type_string(dtype) in formal.types:
+            if value.const is not None and np.dtype(dtype).kind == "i":
+                value = op.Clip(value, np.iinfo(dtype).min, np.iinfo(dtype).max) if value.dtype == np.int64 else value
+            inputs[index] = cast(value, dtype)
+    require(tuple(inputs) != node.inputs)
+    return remake(node, inputs)
+
+
+def _restored(node: Node, results: list[Value]) -> list[Value]:
+    return [exact_cast(result, output.dtype) for result, output in zip(results, node.outputs, strict=True)]
+
+
+@lowering(ANY, stage=Stage.RESHAPE)
+def widen_half_precision(node: Node) -> Results:
+    """Compute half precision in float32."""
+    halves = tuple(value.dtype for value in node.operands if value.is_float and value.dtype.itemsize == 2)
+    return _restored(node, _retyped(node, halves, np.float32))
+
+
+@lowering(ANY, stage=Stage.RESHAPE, limit="float64 is computed in float32: about 7 digits remain")
+def narrow_float64(node: Node) -> Results:
+    """Compute float64 in float32."""
+    return _restored(node, _retyped(node, (np.float64,), np.float32))
+
+
+def _whole_limit(node: Node) -> str | None:
+    wide = any(value.dtype.kind in "iu" and value.dtype.itemsize > 2 for value in node.variables)
+    return f"integers are computed in float32: {_WHOLE_LIMIT}" if wide else None
+
+
+@lowering(ANY, stage=Stage.LIMITING, limit="int64 is computed in int32: values must fit in 32 bits")
+def narrow_int64(node: Node) -> Results:
+    """Compute int64 in int32."""
+    require(any(value.dtype == np.int64 for value in node.variables))
+    return _restored(node, _retyped(node, (np.int64,), np.int32))
+
+
+@lowering(ANY, stage=Stage.GENERIC, limit=_whole_limit)
+def integers_in_float32(node: Node) -> Results:
+    """Compute integers and booleans in float32."""
+    kinds = tuple(value.dtype for value in node.operands if value.dtype is not None and value.dtype.kind in "biu")
+    results = _retyped(node, kinds, np.float32)
+    if node.op in ("Div", "ReduceMean", "Pow") and not node.output.is_float:
+        # A quotient that should be whole may come out a hair below.
+        results = [truncated(results[0] * (1 + 2**-22))]
+    return _restored(node, results)
+
+
+@lowering("Cast")
+def cast_by_arithmetic(node: Node) -> Results:
+    """A cast that rounds in arithmetic, for runtimes whose Cast only relabels."""
+    require(EXACT not in node.tags and not node.output.is_float and node.output.dtype.kind != "O")
+    if node.output.dtype == np.bool_:
+        return exact_cast(op.Abs(op.Sign(as_float(node[0]))), bool)
+    return exact_cast(truncated(as_float(node[0])) if node[0].is_float else as_float(node[0]), node.output.dtype)
+
+
+@lowering("Cast", stage=Stage.GENERIC)
+def cast_in_two_steps(node: Node) -> Results:
+    """A cast by way of int32."""
+    require(np.int32 not in (node[0].dtype, node.output.dtype) and not (node[0].is_float and node.output.is_float))
+    require(np.bool_ != node.output.dtype or EXACT in node.tags)
+    return cast(op.Abs(cast(node[0], np.int32)) if node[0].dtype.kind in "bu" else cast(node[0], np.int32), node.output.dtype)

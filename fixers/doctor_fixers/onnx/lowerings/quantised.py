@@ -1,0 +1,154 @@
+"""Quantised operators, computed in float with the same rounding."""
+
+from typing import Any
+
+import numpy as np
+
+from doctor_fixers.onnx.build import Results, make, op
+from doctor_fixers.onnx.graph import Node, Value, constant
+from doctor_fixers.onnx.lowering import Stage, lowering
+from doctor_fixers.onnx.protos import dtype_of
+from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, per_channel, require, reshape
+
+_GROWS = "quantised weights are stored as float32, so the file is larger"
+
+
+def _spread(parameter: Value, like: Value, axis: int, block: int = 0) -> Value:
+    """A scale or zero point, shaped to broadcast over the tensor."""
+    parameter = as_float(parameter)
+    if block:
+        return op.Gather(parameter, np.arange(like.dim(axis)) // block, axis=axis)
+    return reshape(parameter, []) if parameter.size == 1 else per_channel(parameter, like.rank, axis)
+
+
+def _centred(value: Value, zero: Value | None, axis: int = 1, block: int = 0) -> Value:
+    return as_float(value) - _spread(zero, value, axis, block) if zero else as_float(value)
+
+
+def _real(node: Node, first: int, axis: int = 1) -> Value:
+    """The value of the operands (tensor, scale, zero point) that start at `first`."""
+    return _centred(node[first], node.input(first + 2), axis) * _spread(node[first + 1], node[first], axis)
+
+
+def _rounded(steps: Value, zero: Value | None, dtype: Any) -> Value:
+    import ml_dtypes
+
+    require("int" in np.dtype(dtype).name)
+    limits = ml_dtypes.iinfo(dtype)
+    return exact_cast(op.Clip(op.Round(steps) + (zero or 0), float(limits.min), float(limits.max)), dtype)
+
+
+def _requantised(real: Value, scale: Value, zero: Value | None, like: Value) -> Value:
+    return _rounded(real / reshape(scale, []), zero and as_float(reshape(zero, [])), (zero or like).dtype)
+
+
+@lowering("DequantizeLinear", limit=lambda node: _GROWS if node[0].const is not None and node[0].rank > 1 else None)
+def dequantize(node: Node) -> Results:
+    """DequantizeLinear as a subtraction and a product."""
+    axis, block = node.attr("axis", 1), node.attr("block_size", 0)
+    return cast(_centred(node[0], node.input(2), axis, block) * _spread(node[1], node[0], axis, block), node[1].dtype)
+
+
+@lowering("QuantizeLinear")
+def quantize(node: Node) -> Results:
+    """QuantizeLinear as a division, rounding and clipping."""
+    axis, block, zero = node.attr("axis", 1), node.attr("block_size", 0), node.input(2)
+    dtype = zero.dtype if zero else dtype_of(node.attr("output_dtype", 0)) or np.uint8
+    return _rounded(as_float(node[0]) / _spread(node[1], node[0], axis, block), zero and _spread(zero, node[0], axis, block), dtype)
+
+
+@lowering("DynamicQuantizeLinear")
+def quantize_dynamically(node: Node) -> Results:
+    """DynamicQuantizeLinear from the tensor's own range."""
+    low, high = -op.Relu(op.ReduceMax(-node[0], keepdims=0)), op.Relu(op.ReduceMax(node[0], keepdims=0))
+    scale = (high - low) / 255
+    scale = scale + (1 - op.Sign(scale))
+    zero = op.Round(op.Clip(-low / scale, 0, 255))
+    return [_rounded(node[0] / scale, zero, np.uint8), scale, exact_cast(zero, np.uint8)]
+
+
+@lowering("ConvInteger")
+def unsigned_weights(node: Node) -> Results:
+    """ConvInteger with its signed weights shifted to unsigned."""
+    require(node[1].dtype == np.int8)
+    zero = node[3].array if node.input(3) else np.int8(0)
+    weights, zero = ((np.asarray(array).astype(np.int16) + 128).astype(np.uint8) for array in (node[1].array, zero))
+    return op.ConvInteger(node[0], constant(weights), node.input(2), constant(zero), **node.attrs)
+
+
+@lowering("MatMulInteger", "ConvInteger", stage=Stage.GENERIC, limit=_GROWS)
+def integer_product_in_float(node: Node) -> Results:
+    """An integer product or convolution in float32."""
+    if node.op == "ConvInteger":
+        return exact_cast(op.Conv(_centred(node[0], node.input(2)), _centred(node[1], node.input(3), 0), **node.attrs), np.int32)
+    return exact_cast(_centred(node[0], node.input(2), -2) @ _centred(node[1], node.input(3), -1), np.int32)
+
+
+@lowering("QLinearConv", "QLinearMatMul", "QGemm", limit=_GROWS)
+def linear_layer_in_float(node: Node) -> Results:
+    """A quantised layer in float32, rounded as before."""
+    x = _centred(node[0], node.input(2))
+    if node.name == "QLinearConv":
+        require(not node.attr("channels_last"))
+        total = op.Conv(x, _centred(node[3], node[5], 0), node.input(8) and as_float(node[8]), **node.attrs)
+    elif node.name == "QGemm":
+        weights = _centred(node[3], node.input(5), 0 if node.attr("transB") else 1)
+        total = op.Gemm(x, weights, node.input(6) and as_float(node[6]), **node.attrs, beta=node.attr("alpha", 1))
+    else:
+        total = x @ _centred(node[3], node[5], -1)
+    step = reshape(node[1], []) * _spread(node[4], total, 1 if node.name == "QLinearConv" else -1)
+    scale, zero = (node.input(index + (node.name == "QGemm")) for index in (6, 7))
+    return _rounded(total * (step / reshape(scale, [])), zero and as_float(reshape(zero, [])), (zero or node[0]).dtype) if scale else total * step
+
+
+@lowering("QLinearAdd", "QLinearMul")
+def quantised_arithmetic(node: Node) -> Results:
+    """Quantised arithmetic in float32, rounded as before."""
+    real = make(node.name.removeprefix("QLinear"), [_real(node, 0), _real(node, 3)])[0]
+    return _requantised(real, node[6], node.input(7), node[0])
+
+
+@lowering("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", "QLinearGlobalAveragePool", "QLinearAveragePool")
+def quantised_function(node: Node) -> Results:
+    """A quantised activation or pool in float32, rounded as before."""
+    require(not node.attr("channels_last"))
+    attrs = {key: content for key, content in node.attrs.items() if key not in ("channels_last", "opset")}
+    return _requantised(make(node.name.removeprefix("QLinear"), [_real(node, 0)], attrs)[0], node[3], node.input(4), node[0])
+
+
+@lowering("QLinearConcat")
+def quantised_concat(node: Node) -> Results:
+    """A quantised Concat in float32, rounded as before."""
+    parts = [_real(node, first) for first in range(2, len(node.inputs), 3)]
+    return _requantised(op.Concat(*parts, axis=node.attr("axis")), node[0], node[1], node[2])
+
+
+@lowering("DynamicQuantizeMatMul", "MatMulIntegerToFloat", limit=_GROWS)
+def fused_integer_product(node: Node) -> Results:
+    """A fused quantised product, taken apart."""
+    if node.name == "DynamicQuantizeMatMul":
+        x, scale, zero = make("DynamicQuantizeLinear", [node[0]], outputs=3)
+        operands = [x, node[1], scale, node[2], zero, node.input(3), node.input(4)]
+    else:
+        operands = [node.input(index) for index in range(7)]
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = operands
+    product = as_float(op.MatMulInteger(a, b, a_zero, b_zero)) * op.Mul(a_scale, b_scale)
+    return product + bias if bias else product
+
+
+@lowering("MatMulNBits", limit=_GROWS)
+def unpack_weights(node: Node) -> Results:
+    """MatMulNBits as MatMul with its weights unpacked."""
+    rows, depth, bits, block = (node.attr(key, 4) for key in ("N", "K", "bits", "block_size"))
+    require(bits in (2, 4, 8) and not node.input(4))
+
+    def unpacked(packed: np.ndarray) -> np.ndarray:
+        fields = packed.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
+        return fields.reshape(rows, -1).astype(np.float32)
+
+    scales = node[2].array.reshape(rows, -1, 1)
+    zeros: Any = 2 ** (bits - 1)
+    if node.input(3):
+        zeros = (unpacked(node[3].array) if node[3].dtype == np.uint8 else node[3].array.reshape(rows, -1))[:, : scales.shape[1], None]
+    weights = ((unpacked(node[1].array).reshape(rows, -1, block) - zeros) * scales).reshape(rows, -1)[:, :depth]
+    return node[0] @ weights.T + node[5] if node.input(5) else node[0] @ weights.T

@@ -1,0 +1,106 @@
+"""Reductions: to the basic ones, to rows of a matrix, and at last to products and pairwise operators."""
+
+import math
+
+import numpy as np
+
+from doctor_fixers.onnx.build import Results, make, op
+from doctor_fixers.onnx.graph import Node, Value
+from doctor_fixers.onnx.lowering import Stage, lowering
+from doctor_fixers.onnx.shaping import REDUCTIONS, affordable, along, part, require, reshape
+
+
+def _axes(node: Node) -> list[int]:
+    given = node[1].ints if node.input(1) else []
+    return sorted(axis % node[0].rank for axis in given or ([] if node.attr("noop_with_empty_axes") else range(node[0].rank)))
+
+
+def _rows(node: Node) -> Value:
+    source, axes = node[0], _axes(node)
+    moved = op.Transpose(source, perm=[axis for axis in range(source.rank) if axis not in axes] + axes) if source.rank else source
+    return reshape(moved, [node.output.size, math.prod(source.dims[axis] for axis in axes)])
+
+
+@lowering("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare", stage=Stage.RESHAPE)
+def reduce_by_sum(node: Node) -> Results:
+    """A reduction from ReduceSum."""
+    x = node[0]
+
+    def total(value: Value) -> Value:
+        return op.ReduceSum(value, node.input(1), **node.attrs)
+
+    if node.op == "ReduceLogSumExp":
+        peak = op.ReduceMax(x, node.input(1), **{**node.attrs, "keepdims": 1})
+        return op.Log(total(op.Exp(x - peak))) + op.ReduceMax(x, node.input(1), **node.attrs)
+    if node.op == "ReduceLogSum":
+        return op.Log(total(x))
+    summed = total(op.Abs(x) if node.op == "ReduceL1" else x * x)
+    return op.Sqrt(summed) if node.op == "ReduceL2" else summed
+
+
+@lowering(*REDUCTIONS)
+def reduce_rows(node: Node) -> Results:
+    """A reduction over the rows of a matrix."""
+    rows = _rows(node)
+    if rows.dims[1] == 1 and node.op in ("ReduceMax", "ReduceMin", "ReduceMean", "ReduceSum", "ReduceProd"):
+        return reshape(node[0], node.output.dims)
+    require((node[0].rank, _axes(node), node.attr("keepdims")) != (2, [1], 1))
+    return reshape(make(node.op, [rows, [1]])[0], node.output.dims)
+
+
+@lowering("ReduceSum", "ReduceMean", stage=Stage.GENERIC)
+def sum_by_product(node: Node) -> Results:
+    """A sum as a product with a column of ones."""
+    require(node[0].is_float)
+    rows = _rows(node)
+    weights = np.full((rows.dims[1], 1), 1 / rows.dims[1] if node.op == "ReduceMean" else 1)
+    return reshape(rows @ weights, node.output.dims)
+
+
+@lowering("ReduceMax", "ReduceMin", "ReduceProd", stage=Stage.GENERIC)
+def reduce_by_halving(node: Node) -> Results:
+    """A reduction by combining halves."""
+    name, rows = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul"}[node.op], _rows(node)
+    while (length := rows.dims[1]) > 1:
+        half = length // 2
+        combined = make(name, [part(rows, 1, 0, half), part(rows, 1, half, 2 * half)])[0]
+        rows = op.Concat(combined, part(rows, 1, 2 * half, length), axis=1)
+    return reshape(rows, node.output.dims)
+
+
+@lowering("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def global_pool(node: Node) -> Results:
+    """A global pool as a reduction."""
+    axes = list(range(2, node[0].rank))
+    if node.op == "GlobalLpPool":
+        return op.Pow(op.ReduceSum(op.Pow(op.Abs(node[0]), float(node.attr("p"))), axes), 1 / node.attr("p"))
+    return op.ReduceMax(node[0], axes) if node.op == "GlobalMaxPool" else op.ReduceMean(node[0], axes)
+
+
+@lowering("CumSum")
+def running_sum_by_product(node: Node) -> Results:
+    """CumSum as a product with a triangle of ones."""
+    axis = node[1].ints[0]
+    length = node[0].dim(axis)
+    affordable(length, length)
+    require(node[0].is_float)
+    triangle = np.triu(np.ones((length, length), np.float32), node.attr("exclusive"))
+    return along(node[0], axis, lambda rows: rows @ (triangle.T if node.attr("reverse") else triangle))
+
+
+@lowering("CumSum", "CumProd")
+def running_total_by_doubling(node: Node) -> Results:
+    """A running sum or product in log2(n) shifted steps."""
+    axis, neutral = node[1].ints[0] % node[0].rank, int(node.op == "CumProd")
+    value, length = node[0], node[0].dim(axis)
+
+    def shifted(value: Value, distance: int) -> Value:
+        pads = np.zeros((2, value.rank), np.int64)
+        pads[node.attr("reverse"), axis] = distance
+        kept = part(value, axis, distance, length) if node.attr("reverse") else part(value, axis, 0, length - distance)
+        return op.Pad(kept, pads.ravel(), neutral)
+
+    value = shifted(value, 1) if node.attr("exclusive") else value
+    for step in range((length - 1).bit_length()):
+        value = value * shifted(value, 2**step) if neutral else value + shifted(value, 2**step)
+    return value

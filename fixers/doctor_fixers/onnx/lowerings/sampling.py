@@ -1,0 +1,88 @@
+"""GridSample and DeformConv: interpolation at computed positions, as Gather and weights."""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.graph import Node, Value
+from doctor_fixers.onnx.lowering import lowering
+from doctor_fixers.onnx.lowerings.gathers import strides_of
+from doctor_fixers.onnx.shaping import exact_cast, indicator, item, move_axis, per_channel, require, reshape
+
+_CUBIC = -0.75
+
+
+def _reflected(position: Value, low: float, high: float) -> Value:
+    if not (span := high - low):
+        return position * 0
+    offset = position - low
+    return high - op.Abs(offset - op.Floor(offset / (2 * span)) * (2 * span) - span)
+
+
+def _taps(position: Value, mode: str) -> list[tuple[Value, Value | float]]:
+    if mode == "nearest":
+        return [(op.Round(position), 1.0)]
+    base = op.Floor(position)
+    t = position - base
+    if mode == "linear":
+        return [(base, 1 - t), (base + 1, t)]
+    near = [(d * (_CUBIC + 2) - (_CUBIC + 3)) * d * d + 1 for d in (t, 1 - t)]
+    far = [((d - 5) * d + 8) * d * _CUBIC - 4 * _CUBIC for d in (t + 1, 2 - t)]
+    return [(base - 1, far[0]), (base, near[0]), (base + 1, near[1]), (base + 2, far[1])]
+
+
+def sample(source: Value, positions: list[Value], mode: str, padding: str, margin: float = 0.5) -> Value:
+    """[N, C, ...] at positions of shape [N, P], one for each spatial axis, gives [N, P, C]."""
+    batch, channels, *sizes = source.dims
+    require(batch * math.prod(sizes) < 2**24)
+    table = reshape(move_axis(reshape(source, [batch, channels, -1]), 1, 2), [-1, channels])
+    axes = []
+    for position, size, stride in zip(positions, sizes, strides_of(sizes), strict=True):
+        if padding == "reflection":
+            position = _reflected(position, -margin, size - 1 + margin)
+        taps = []
+        for index, weight in _taps(position, mode):
+            index = _reflected(index, -margin, size - 1 + margin) if padding == "reflection" else index
+            clamped = op.Clip(index, 0, size - 1)
+            taps.append((clamped * stride, indicator(op.Equal(clamped, index)) * weight if padding == "zeros" else weight))
+        axes.append(taps)
+    terms = []
+    for corner in itertools.product(*axes):
+        rows = functools.reduce(op.Add, (index for index, _ in corner)) + np.arange(batch)[:, None] * math.prod(sizes)
+        weight = math.prod(weight for _, weight in corner)  # type: ignore[type-var]
+        terms.append(op.Gather(table, exact_cast(rows, np.int64)) * (op.Unsqueeze(weight, [2]) if isinstance(weight, Value) else 1))
+    return functools.reduce(op.Add, terms)
+
+
+@lowering("GridSample")
+def grid_sample(node: Node) -> Results:
+    """GridSample as Gather at the neighbouring pixels, and their weights."""
+    require(node[0].dtype == np.float32)
+    sizes, aligned = node[0].dims[2:], node.attr("align_corners")
+    grid = reshape(node[1], [node[0].dims[0], -1, len(sizes)])
+    units = [item(grid, 2, len(sizes) - 1 - axis) + 1 for axis in range(len(sizes))]
+    positions = [unit * ((size - 1) / 2) if aligned else (unit * size - 1) * 0.5 for unit, size in zip(units, sizes, strict=True)]
+    samples = sample(node[0], positions, node.attr("mode"), node.attr("padding_mode"), 0 if aligned else 0.5)
+    return reshape(move_axis(samples, 2, 1), [*node[0].dims[:2], *node[1].dims[1:-1]])
+
+
+@lowering("DeformConv")
+def deformable_convolution(node: Node) -> Results:
+    """DeformConv as sampling at the offsets, and MatMul."""
+    (batch, channels, *sizes), (filters, _, *kernel), out = node[0].dims, node[1].dims, node[2].dims[2:]
+    count, taps, fields, groups = len(sizes), math.prod(kernel), node.attr("offset_group"), node.attr("group")
+    strides, dilations = node.attr("strides", [1] * count), node.attr("dilations", [1] * count)
+    pads, grid = node.attr("pads", [0] * count), np.indices([*kernel, *out]).reshape(2 * count, 1, -1)
+    offsets = reshape(node[2], [batch * fields, taps, count, -1])
+    positions = [
+        reshape(item(offsets, 2, a), [batch * fields, -1]) + (grid[a] * dilations[a] + grid[count + a] * strides[a] - pads[a])
+        for a in range(count)
+    ]
+    samples = sample(reshape(node[0], [batch * fields, -1, *sizes]), positions, "linear", "zeros")
+    samples = samples * reshape(node[4], [batch * fields, -1, 1]) if node.input(4) else samples
+    columns = reshape(move_axis(samples, 2, 1), [batch, groups, channels // groups * taps, -1])
+    result = reshape(reshape(node[1], [groups, filters // groups, -1]) @ columns, [batch, filters, *out])
+    return result + per_channel(node[3], result.rank) if node.input(3) else result

@@ -1,0 +1,27 @@
+"""The fewest lowerings that let the installed ONNX Runtime load a graph. Every search starts from such a graph."""
+
+from doctor.candidate import Step
+from doctor.errors import Unrepairable
+from doctor.session import Session
+from doctor.targets import parse_target
+from doctor_fixers.onnx.backends import OnnxBackend
+from doctor_fixers.onnx.graph import Graph, schema_of
+from doctor_fixers.onnx.probe import probe
+from doctor_fixers.onnx.search import Search, Stuck
+
+
+def make_runnable(graph: Graph, session: Session) -> tuple[Graph, list[Step]]:
+    backend = OnnxBackend(parse_target("ort"), session, max(graph.opsets.get("", 0), 21))
+    try:
+        for probing in (False, True):
+            search = Search(backend, probing)
+            settled = search.settle(graph, None)
+            if probing or probe(backend, settled, None, [], 0, whole=True).works:
+                break
+    except Stuck as stuck:
+        node = stuck.node
+        if schema_of(node.op):
+            raise Unrepairable(str(stuck), node.origin) from stuck
+        advice = "cut the model around it with --input or --output, or pass its library with --custom-op-library"
+        raise Unrepairable(f"`{node.op}` is no ONNX operator, and has no lowering for {node}", node.origin, advice) from stuck
+    return settled, search.steps

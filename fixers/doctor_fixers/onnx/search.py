@@ -1,0 +1,191 @@
+"""Asks the target about each kind of node in a graph, and lowers the kinds that it fails."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from doctor.candidate import Step
+from doctor.errors import RuntimeFailure
+from doctor.trial import Outcome
+from doctor_fixers.onnx.backends import Backend
+from doctor_fixers.onnx.build import Results, origin, rebuild, remake
+from doctor_fixers.onnx.graph import Decline, Graph, Node
+from doctor_fixers.onnx.lowering import Lowering, Stage, lowerings_for
+from doctor_fixers.onnx.probe import Known, evaluate, isolate, probe
+
+log = logging.getLogger("doctor")
+_MOST_DEPTH = 14
+_MOST_ROUNDS = 40
+# Errors add up along a model, so one node gets a fraction of what the whole may have.
+_NODE_TOLERANCE = 1e-4
+_CLOSE_ENOUGH = 0.02
+
+
+@dataclass(frozen=True)
+class Failure:
+    outcome: Outcome
+    tried: tuple[str, ...] = ()
+
+
+class Stuck(Exception):
+    """The target fails this node, and every lowering of it."""
+
+    def __init__(self, node: Node, failure: Failure) -> None:
+        super().__init__(f"{node}: {failure.outcome}")
+        self.node = node
+        self.failure = failure
+
+
+Plan = Lowering | Failure | None
+
+
+class Search:
+    """`plans` holds, for each signature seen: None to keep such nodes, their lowering, or why neither works.
+
+    Without `probing`, only the nodes that the backend cannot write are lowered, and no runtime is asked.
+    """
+
+    def __init__(self, backend: Backend, probing: bool, check_deadline: Callable[[], None] = lambda: None) -> None:
+        self.backend = backend
+        self.probing = probing
+        self.plans: dict[Any, Plan] = {}
+        self.applied: dict[tuple[str, str, str | None], dict[str, None]] = {}
+        self._check_deadline = check_deadline
+        self._open: list[Any] = []
+        self._inner: Search | None = None
+
+    @property
+    def steps(self) -> list[Step]:
+        own = [Step(id, summary, tuple(nodes), limit) for (id, summary, limit), nodes in self.applied.items()]
+        return own + (self._inner.steps if self._inner else [])
+
+    def settle(self, graph: Graph, known: Known | None) -> Graph:
+        """The graph with only nodes that work alone. `known` has its inputs' values; without, probes only load."""
+        for _ in range(_MOST_ROUNDS):
+            # Lowering these changes what is known about the nodes after them, so they go first.
+            for nodes in ([node for node in graph.nodes if _hides_facts(node)], graph.nodes):
+                self._plan_all(graph, nodes, known)
+                if any(isinstance(self.plans.get(node.signature), Lowering) for node in nodes):
+                    graph = self._lower(graph)
+                    break
+                for node in nodes:
+                    if isinstance(plan := self.plans[node.signature], Failure):
+                        raise Stuck(node, plan)
+            else:
+                return graph
+        restless = next(node for node in graph.nodes if self.plans.get(node.signature, True))
+        raise Stuck(restless, Failure(Outcome("refused", "its lowerings do not come to an end")))
+
+    def failing(self, graph: Graph, known: Known) -> Iterator[tuple[Node, Outcome]]:
+        """The nodes that the runtime itself fails alone."""
+        nodes = list({node.signature: node for node in reversed(graph.nodes)}.values())[::-1]
+        known = evaluate(self.backend.session, graph, known, [v for n in nodes for v in (*n.variables, *n.outputs)])
+        for node in nodes:
+            piece, _, inputs, expected = _alone(node, known)
+            if not self.backend.objection(node) and not (outcome := probe(self.backend, piece, inputs, expected, 1e-3)).works:
+                yield node, outcome
+
+    def _plan_all(self, graph: Graph, nodes: list[Node], known: Known | None) -> None:
+        fresh: dict[Any, Node] = {}
+        for node in nodes:
+            if node.signature not in self.plans:
+                fresh.setdefault(node.signature, node)
+        if self.probing and known is not None:
+            wanted = [value for node in fresh.values() for value in (*node.variables, *node.outputs)]
+            known = evaluate(self.backend.session, graph, known, wanted)
+        for signature, node in fresh.items():
+            if signature in self._open or len(self._open) > _MOST_DEPTH:
+                raise Stuck(node, Failure(Outcome("refused", "its lowerings lead back to it")))
+            if signature not in self.plans:
+                self._check_deadline()
+                self._open.append(signature)
+                try:
+                    self.plans[signature] = self._plan(node, known if self.probing else None)
+                finally:
+                    self._open.pop()
+            if self._open and isinstance(plan := self.plans[signature], Failure) and node.output.is_static:
+                raise Stuck(node, plan)
+
+    def _plan(self, node: Node, known: Known | None) -> Plan:
+        piece, alone, inputs, expected = _alone(node, known)
+        if reason := self.backend.objection(node):
+            outcome = Outcome("refused", reason)
+        elif not self.probing or self._melts_away(node):
+            return None
+        elif (outcome := probe(self.backend, piece, inputs, expected, _NODE_TOLERANCE)).works:
+            return None
+        log.debug("%s%s %s: %s", "  " * len(self._open), node, dict(node.attrs) if not node.bodies else "", outcome)
+        # What is only a little off may do: the trial of the whole model decides.
+        near: list[tuple[float, Lowering | None]] = [(error, None) for error in outcome.errors.values()]
+        tried = []
+        for lowering in self.options(node):
+            try:
+                with origin(node.origin):
+                    lowered = self.settle(replace(piece, outputs=lowering.apply(alone)), inputs)
+            except Decline:
+                continue
+            except (Stuck, RuntimeFailure) as reason:
+                tried.append(f"{lowering.id}, which needs {reason}")
+                continue
+            computed = self.probing and lowered.nodes
+            result = probe(self.backend, lowered, inputs, expected, 10 * _NODE_TOLERANCE) if computed else Outcome("works")
+            if result.works:
+                return lowering
+            tried.append(f"{lowering.id}: {result}")
+            near += [(error, lowering) for error in result.errors.values()]
+        log.debug("%sno lowering of %s works: %s", "  " * len(self._open), node, [text[:300] for text in tried])
+        error, best = min(near, key=lambda entry: entry[0], default=(1.0, None))
+        return best if error < _CLOSE_ENOUGH else Failure(outcome, tuple(tried))
+
+    def _melts_away(self, node: Node) -> bool:
+        """For OpenCV 4, vectors only exist between reshapes, which merge once both neighbours are lowered."""
+        ends = (node.input(0), node.output)
+        return self.backend.target.is_float_only and node.op == "Reshape" and any(v and v.is_static and v.rank < 2 for v in ends)
+
+    def options(self, node: Node, in_context: bool = False) -> list[Lowering]:
+        options = [entry for entry in lowerings_for(node) if in_context or entry.stage != Stage.CONTEXT]
+        if node.bodies and self.backend.target.runtime == "ort":
+            options.insert(0, Lowering("repair-bodies", "Repair the nodes inside subgraphs", self._settle_bodies))
+        return options
+
+    def _settle_bodies(self, node: Node) -> Results:
+        self._inner = self._inner or Search(self.backend, self.probing, self._check_deadline)
+        try:
+            bodies = {name: self._inner.settle(body, None) for name, body in node.bodies.items()}
+        except Stuck as reason:
+            raise Decline(str(reason)) from reason
+        return None if bodies == node.bodies else remake(node, **bodies)
+
+    def _lower(self, graph: Graph) -> Graph:
+        def rewrite(node: Node) -> Results:
+            if not isinstance(plan := self.plans.get(node.signature), Lowering):
+                return None
+            try:
+                results = plan.apply(node)
+            except Decline as reason:
+                raise Stuck(node, Failure(Outcome("refused", f"{plan.id} does not apply: {reason}"))) from reason
+            if not self._open:
+                self.applied.setdefault((plan.id, plan.summary, plan.gives_up(node)), {})[node.origin] = None
+            return results
+
+        for _ in range(_MOST_DEPTH):
+            self._check_deadline()
+            graph = rebuild(graph, rewrite)
+            if not any(isinstance(self.plans.get(node.signature), Lowering) for node in graph.nodes):
+                break
+        return graph
+
+
+def _hides_facts(node: Node) -> bool:
+    return bool(node.bodies) or ":" in node.op or not node.variables
+
+
+def _alone(node: Node, known: Known | None) -> tuple[Graph, Node, Known | None, list[Any]]:
+    piece, alone = isolate(node)
+    if known is None or not all(value in known for value in (*node.variables, *node.outputs)):
+        return piece, alone, None, []
+    inputs = {new: known[old] for new, old in zip(piece.inputs, node.variables, strict=True)}
+    return piece, alone, inputs, [known[value] for value in node.outputs]

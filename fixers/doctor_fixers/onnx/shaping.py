@@ -1,0 +1,109 @@
+"""Small building blocks for lowerings."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from doctor_fixers.onnx.build import make, op
+from doctor_fixers.onnx.graph import EXACT, Decline, Value, constant
+from doctor_fixers.onnx.protos import code_of
+
+UNARY = (
+    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil", "Celu", "Cos", "Cosh", "Elu", "Erf", "Exp",
+    "Floor", "Gelu", "HardSigmoid", "HardSwish", "IsInf", "IsNaN", "LeakyRelu", "Log", "Mish", "Neg", "Not",
+    "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt",
+    "Swish", "Tan", "Tanh", "ThresholdedRelu", "Clip",
+)  # fmt: skip
+BROADCASTING = (
+    "Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Mod", "Mul",
+    "Or", "Pow", "PRelu", "Sub", "Sum", "Where", "Xor",
+)  # fmt: skip
+REDUCTIONS = tuple(
+    f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+)
+_MOST_ELEMENTS = 2**26
+
+
+def require(condition: Any, reason: str = "it does not apply") -> None:
+    if not condition:
+        raise Decline(reason)
+
+
+def affordable(*sizes: int) -> None:
+    require(math.prod(sizes) <= _MOST_ELEMENTS, "the tensors that it needs would be too large")
+
+
+def cast(value: Value, dtype: Any) -> Value:
+    return op.Cast(value, to=code_of(np.dtype(dtype)))
+
+
+def exact_cast(value: Value, dtype: Any) -> Value:
+    """A cast of values that `dtype` can hold, which a later cast back may cancel."""
+    return make("Cast", [value], {"to": code_of(np.dtype(dtype))}, tags=frozenset({EXACT}))[0]
+
+
+def as_float(value: Value) -> Value:
+    return cast(value, np.float32)
+
+
+def reshape(value: Value, dims: Sequence[int]) -> Value:
+    return op.Reshape(value, list(dims))
+
+
+def with_rank(value: Value, rank: int) -> Value:
+    return value if value.rank >= rank else op.Unsqueeze(value, list(range(rank - value.rank)))
+
+
+def move_axis(value: Value, source: int, destination: int) -> Value:
+    perm = list(range(value.rank))
+    perm.insert(destination % value.rank, perm.pop(source))
+    return op.Transpose(value, perm=perm)
+
+
+def inverse(perm: Sequence[int]) -> list[int]:
+    return [list(perm).index(axis) for axis in range(len(perm))]
+
+
+def part(value: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
+    return op.Slice(value, [start], [stop], [axis], [step])
+
+
+def item(value: Value, axis: int, index: int) -> Value:
+    """One position of an axis, without that axis."""
+    return op.Squeeze(part(value, axis, index, index + 1), [axis])
+
+
+def stack(values: Sequence[Value], axis: int) -> Value:
+    return op.Concat(*(op.Unsqueeze(value, [axis]) for value in values), axis=axis)
+
+
+def full(dims: Sequence[int], fill: Any, dtype: Any) -> Value:
+    affordable(*dims)
+    return constant(np.full(dims, fill, dtype))
+
+
+def per_channel(value: Value, rank: int, axis: int = 1) -> Value:
+    """A vector, shaped to broadcast along `axis` of a tensor of that rank."""
+    return reshape(value, [-1 if index == axis % rank else 1 for index in range(rank)])
+
+
+def along(value: Value, axis: int, function: Callable[[Value], Value]) -> Value:
+    """Apply a function of matrices to one axis: it gets that axis as columns, and may change their number."""
+    moved = move_axis(value, axis, -1)
+    result = function(reshape(moved, [moved.size // moved.dims[-1], moved.dims[-1]]))
+    return move_axis(reshape(result, [*moved.dims[:-1], result.dims[-1]]), -1, axis)
+
+
+def indicator(condition: Value) -> Value:
+    """1.0 where a comparison holds, and 0.0 elsewhere."""
+    return as_float(condition)
+
+
+def one_hot(indices: Value, depth: int) -> Value:
+    """A float matrix with a row for each index. Negative indices count from the end."""
+    affordable(indices.size, depth)
+    column = as_float(reshape(indices, [indices.size, 1]))
+    column = column + indicator(op.Less(column, 0)) * depth
+    return op.Relu(1 - op.Abs(column - np.arange(depth)[None]))

@@ -1,0 +1,1 @@
+"""Exact rewrites that `build.make` applies to every node. They also put operands in one normal form."""

@@ -1,0 +1,1 @@
+"""Repairs on GraphDef, and the routes out of TensorFlow and Keras."""
