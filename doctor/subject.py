@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +40,12 @@ def pinned_array(name: str, content: Any, port: Port) -> np.ndarray:
         return array if port.accepts(array.shape) else np.broadcast_to(array, [size or 1 for size in port.shape or ()])
     except (ValueError, TypeError):
         raise UsageError(f"--pin {name}: {content} does not fit {port.dtype}{show_shape(port.shape)}") from None
+
+
+def row_by_row(run: Callable[[list[Arrays]], list[Arrays]], feed: Arrays) -> Arrays:
+    """The reference for a model whose batch size is baked in."""
+    singles = run([{name: array[row : row + 1] for name, array in feed.items()} for row in range(max(map(len, feed.values())))])
+    return {name: np.concatenate([np.atleast_1d(single[name]) for single in singles]) for name in singles[0]}
 
 
 class Subject(ABC):

@@ -13,6 +13,8 @@ from doctor.errors import UnavailableTarget, UsageError
 Version = tuple[int, ...]
 
 TITLES = {"opencv": "OpenCV", "ort": "ONNX Runtime", "litert": "LiteRT"}
+# The last release whose Python interpreter runs Select TensorFlow (Flex) operators.
+FLEX_TARGET = "tflite@2.18"
 _DISTRIBUTIONS = {
     "opencv": ("opencv-python-headless", "opencv-python", "opencv-contrib-python-headless", "opencv-contrib-python"),
     "ort": ("onnxruntime", "onnxruntime-gpu"),

@@ -13,6 +13,14 @@ def version() -> str:
     return str(cv2.__version__)
 
 
+def _load(model: str, config: str | None) -> Any:
+    return cv2.dnn.readNetFromTensorflow(model, config or "") if model.endswith(".pb") else cv2.dnn.readNet(model)
+
+
+def layer_names(model: str, config: str | None) -> list[str]:
+    return list(_load(model, config).getLayerNames())
+
+
 def run(
     model: str,
     feeds: list[dict[str, Any]],
@@ -21,7 +29,7 @@ def run(
     states: list[dict[str, Any]] | None = None,
     rounds: int = 1,
 ) -> dict[str, Any]:
-    net = cv2.dnn.readNetFromTensorflow(model, config or "") if model.endswith(".pb") else cv2.dnn.readNet(model)
+    net = _load(model, config)
 
     def predict(feed: dict[str, Any]) -> list[Any]:
         for name, value in feed.items():

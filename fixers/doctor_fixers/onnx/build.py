@@ -3,7 +3,7 @@ far as its constants allow."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -118,8 +118,8 @@ class _Operators:
 op = _Operators()
 
 
-def inline(graph: Graph, arguments: Sequence[Value], rewrite: Rewrite | None = None) -> list[Value]:
-    """The graph's outputs for these inputs. `rewrite` may replace any node; repeated nodes are merged."""
+def inline(graph: Graph, arguments: Sequence[Value], rewrite: Rewrite | None = None, only: Container[Node] | None = None) -> list[Value]:
+    """The graph's outputs for these inputs. `rewrite` may replace any node, or `only` some; repeated nodes are merged."""
     new: dict[Value, Value] = dict(zip(graph.inputs, arguments, strict=True))
     made: dict[Any, Sequence[Value]] = {}
     for node in graph.nodes:
@@ -128,7 +128,7 @@ def inline(graph: Graph, arguments: Sequence[Value], rewrite: Rewrite | None = N
         key = None if node.op in RANDOM or node.bodies else (current.signature, tuple(map(_identity, inputs)))
         if (results := made.get(key)) is None:
             with origin(node.origin or _origin.get()):
-                rewritten = rewrite(current) if rewrite else None
+                rewritten = rewrite(current) if rewrite and (only is None or node in only) else None
                 results = as_list(rewritten) if rewritten is not None else node.outputs if current is node else remake(current)
             if key:
                 made[key] = results
@@ -144,10 +144,10 @@ def _identity(value: Value | None) -> Any:
     return value.array.tobytes() if value and is_small else value
 
 
-def rebuild(graph: Graph, rewrite: Rewrite | None = None, inputs: Sequence[Value] | None = None) -> Graph:
+def rebuild(graph: Graph, rewrite: Rewrite | None = None, inputs: Sequence[Value] | None = None, only: Container[Node] | None = None) -> Graph:
     """`inputs` may have other shapes, or be constants, which then leave the interface."""
     inputs = graph.inputs if inputs is None else inputs
-    outputs = inline(graph, inputs, rewrite)
+    outputs = inline(graph, inputs, rewrite, only)
     return replace(graph, inputs=[value for value in inputs if value.const is None], outputs=outputs)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from doctor.candidate import Candidate, Step
 from doctor.errors import RuntimeFailure, UsageError, unknown_name
+from doctor.hints import Shape
 from doctor.ports import TO_NCHW, TO_NHWC, Arrays, State, show_shape
 from doctor.trial import Culprit, Trial
 from doctor_fixers.onnx import layout, save
@@ -53,15 +54,26 @@ def candidates(trial: Trial, draft_at: Callable[[bool], Draft | None]) -> Iterat
             yield from _Attempt(trial, backend, draft).candidates(is_last)
 
 
+def asked_shapes(trial: Trial) -> dict[str, Shape]:
+    """The shapes that the user fixed with --input."""
+    subject = trial.evidence.subject
+    return {port.name: tuple(shape) for name, shape in subject.hints.inputs.items() if shape and (port := subject.input_named(name))}
+
+
+def pinning_step(trial: Trial, shapes: Mapping[str, Shape]) -> Step | None:
+    opened = [port.name for port in trial.evidence.subject.inputs if port.name in shapes and port.shape != shapes[port.name]]
+    listed = ", ".join(f"`{name}` {show_shape(shapes[name])}" for name in opened)
+    limit = f"it takes only {listed}; choose another shape with --input NAME=SHAPE" if set(opened) - set(asked_shapes(trial)) else None
+    return Step("pin-shapes", f"fixed {listed}, and folded the size computations", limit=limit) if opened else None
+
+
 def _drafts(trial: Trial, draft_at: Callable[[bool], Draft | None]) -> Iterator[tuple[Draft, bool]]:
-    evidence = trial.evidence
-    has_open_shapes = any(port.shape is None or None in port.shape for port in evidence.subject.inputs)
-    asked = {port.name for name, shape in evidence.subject.hints.inputs.items() if shape and (port := evidence.subject.input_named(name))}
-    if has_open_shapes and len(asked) < len(evidence.shapes) and (free := draft_at(False)):
-        yield _pin_shapes(free, {name: evidence.shapes[name] for name in asked}, trial, asked), False
-    if not (draft := draft_at(has_open_shapes)):
+    shapes, step = trial.evidence.shapes, pinning_step(trial, trial.evidence.shapes)
+    if step and step.limit and (free := draft_at(False)):
+        yield _pin_shapes(free, asked_shapes(trial), trial), False
+    if not (draft := draft_at(True)):
         return
-    draft = _pin_shapes(draft, evidence.shapes, trial, asked)
+    draft = _pin_shapes(draft, shapes, trial)
     yield draft, True
     if narrowed := _pin_settings(draft, trial):
         yield narrowed, True
@@ -72,15 +84,11 @@ def _drafts(trial: Trial, draft_at: Callable[[bool], Draft | None]) -> Iterator[
             yield (narrowed or draft).then(bounded, Step("bound-sizes", "padded data-dependent sizes to their bounds")), True
 
 
-def _pin_shapes(draft: Draft, shapes: Mapping[str, tuple[int, ...]], trial: Trial, asked: set[str]) -> Draft:
-    opened = [port.name for port in trial.evidence.subject.inputs if port.name in shapes and port.shape != shapes[port.name]]
-    if not opened:
+def _pin_shapes(draft: Draft, shapes: Mapping[str, Shape], trial: Trial) -> Draft:
+    if not (step := pinning_step(trial, shapes)):
         return draft
-    inputs = [Value(v.dtype, shapes[v.name], v.name) if v.name in opened else v for v in draft.graph.inputs]
-    listed = ", ".join(f"`{name}` {show_shape(shapes[name])}" for name in opened)
-    limit = None if set(opened) <= asked else f"it takes only these shapes: {listed}; choose others with --input NAME=SHAPE"
-    step = Step("pin-shapes", f"fixed {listed} and folded the size computations", limit=limit)
-    return draft.then(rebuild(draft.graph, inputs=inputs), step, pinned=len(shapes) == len(trial.evidence.shapes))
+    inputs = [Value(v.dtype, shapes[v.name], v.name) if v.name in shapes else v for v in draft.graph.inputs]
+    return draft.then(rebuild(draft.graph, inputs=inputs), step, pinned=shapes is trial.evidence.shapes)
 
 
 def _pin_settings(draft: Draft, trial: Trial) -> Draft | None:
@@ -205,7 +213,7 @@ class _Attempt:
         for attempt in stuck.failure.tried:
             self.trial.note(f"lowering `{node.origin}`", attempt)
         advice = "cut the model before this node with --output, and do the rest in your own code"
-        if not node.output.is_static and node.output.dtype is not None and self.draft.pinned:
+        if not node.output.is_static and node.output.dtype is not None and all(v.is_static for v in self.graph.inputs):
             advice = f"the size of its result depends on the data; {advice}"
         return Culprit(str(stuck), node.origin, node.name, advice, path if path.exists() else None)
 

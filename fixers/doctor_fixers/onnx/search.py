@@ -17,6 +17,7 @@ from doctor_fixers.onnx.lowering import Lowering, Stage, lowerings_for
 from doctor_fixers.onnx.probe import Known, evaluate, isolate, probe
 
 log = logging.getLogger("doctor")
+BODIES_REPAIRED = "bodies repaired"
 _MOST_DEPTH = 14
 _MOST_ROUNDS = 40
 # Errors add up along a model, so one node gets a fraction of what the whole may have.
@@ -147,17 +148,21 @@ class Search:
 
     def options(self, node: Node, in_context: bool = False) -> list[Lowering]:
         options = [entry for entry in lowerings_for(node) if in_context or entry.stage != Stage.CONTEXT]
-        if node.bodies and self.backend.target.runtime == "ort":
-            options.insert(0, Lowering("repair-bodies", "Repair the nodes inside subgraphs", self._settle_bodies))
+        if node.bodies and (runtime := self.backend.target.runtime) != "opencv":
+            # LiteRT runs an unrolled loop much faster than a WHILE.
+            keep = Lowering("repair-bodies", "Keep control flow, and repair the nodes inside it", self._settle_bodies)
+            options.insert(0 if runtime == "ort" else len(options), keep)
         return options
 
     def _settle_bodies(self, node: Node) -> Results:
-        self._inner = self._inner or Search(self.backend, self.probing, self._check_deadline)
+        self._inner = self._inner or Search(self.backend, self.probing and self.backend.target.runtime == "ort", self._check_deadline)
         try:
             bodies = {name: self._inner.settle(body, None) for name, body in node.bodies.items()}
         except Stuck as reason:
             raise Decline(str(reason)) from reason
-        return None if bodies == node.bodies else remake(node, **bodies)
+        if BODIES_REPAIRED in node.tags and bodies == node.bodies:
+            return None
+        return remake(replace(node, tags=node.tags | {BODIES_REPAIRED}), **bodies)
 
     def _lower(self, graph: Graph) -> Graph:
         def rewrite(node: Node) -> Results:

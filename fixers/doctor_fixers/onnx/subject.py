@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import onnx
 
 from doctor.candidate import Candidate, Step, copy_files
@@ -15,7 +14,7 @@ from doctor.formats.onnx_view import OnnxView
 from doctor.hints import Hints
 from doctor.ports import Arrays, Binding
 from doctor.session import Session
-from doctor.subject import Subject, Tensor
+from doctor.subject import Subject, Tensor, row_by_row
 from doctor.targets import parse_target
 from doctor.trial import Culprit, Trial
 from doctor_fixers.onnx import route
@@ -148,12 +147,11 @@ class OnnxSubject(Subject):
         except RuntimeFailure as failure:
             rows = {len(array) if array.ndim else 0 for array in feed.values()}
             is_asked = bool(self.hints.data) or any(self.hints.inputs.values())
-            if "Reshape" not in str(failure) or len(rows) > 1 or (count := rows.pop()) < 2 or not is_asked:
+            if "Reshape" not in str(failure) or len(rows) > 1 or rows.pop() < 2 or not is_asked:
                 raise
-        singles = run([{name: array[row : row + 1] for name, array in feed.items()} for row in range(count)])
-        self._row_by_row = True
-        self.framework = "ONNX Runtime, one row at a time"
-        return {name: np.concatenate([np.atleast_1d(single[name]) for single in singles]) for name in singles[0]}
+        outputs = row_by_row(run, feed)
+        self._row_by_row, self.framework = True, "ONNX Runtime, one row at a time"
+        return outputs
 
 
 def _index_bounds(model: onnx.ModelProto) -> dict[str, int]:

@@ -1,0 +1,84 @@
+"""Grappler, tf2onnx and TFLiteConverter. None of them is trusted: the caller verifies what they write."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.grappler import tf_optimizer
+
+from .tf_graphs import import_graph, parse
+
+
+def _grappler(graph: Any, keep: list[str], optimizers: list[str]) -> Any:
+    config = tf.compat.v1.ConfigProto()
+    options = config.graph_options.rewrite_options
+    options.optimizers.extend(optimizers)
+    options.min_graph_nodes = -1
+    options.experimental_disable_folding_quantization_emulation = True
+    options.experimental_disable_compressed_tensor_optimization = True
+    meta = tf.compat.v1.MetaGraphDef(graph_def=graph)
+    meta.collection_def["train_op"].node_list.value.extend(keep)
+    return tf_optimizer.OptimizeGraph(config, meta)
+
+
+def inline_functions(graph: bytes, keep: list[str]) -> bytes:
+    """Loops and branches stay functions, which is the form that the converters read best."""
+    parsed = parse(graph)
+    for nodes in (parsed.node, *(function.node_def for function in parsed.library.function)):
+        for node in nodes:
+            if node.op in ("While", "StatelessWhile", "If", "StatelessIf"):
+                node.attr["_lower_using_switch_merge"].b = False
+    for function in parsed.library.function:
+        for key in ("api_implements", "api_preferred_device", "_noinline"):
+            function.attr.pop(key, None)
+    return bytes(_grappler(parsed, keep, ["function"]).SerializeToString())
+
+
+def optimise(graph: bytes, keep: list[str]) -> bytes:
+    """Fold constants, and the size computations that the input shapes decide."""
+    return bytes(_grappler(parse(graph), keep, ["constfold", "shape", "constfold"]).SerializeToString())
+
+
+def _save_onnx(path: str, kept: dict[str, str], **options: Any) -> None:
+    """An operator that tf2onnx lacks or is told to keep stays in the file, with its shapes, for the caller to lower."""
+    import onnx
+    from tf2onnx import tfonnx
+
+    def keep(context: Any, node: Any, name: str, arguments: Any) -> None:
+        node.domain = kept[node.type]
+
+    domains = [onnx.helper.make_opsetid(domain, 1) for domain in set(kept.values())]
+    handlers: dict[str, Any] = {name: (keep, []) for name in kept}
+    graph = tfonnx.process_tf_graph(continue_on_error=True, custom_op_handlers=handlers, extra_opset=domains, **options)
+    model = graph.make_model("")
+    for node in graph.get_nodes():
+        for name in node.output if node.domain or not onnx.defs.has(node.type) else ():
+            if graph.get_dtype(name):
+                shape = graph.get_shape(name)
+                dims = None if shape is None else [size if size >= 0 else None for size in shape]
+                model.graph.value_info.append(onnx.helper.make_tensor_value_info(name, graph.get_dtype(name), dims))
+    Path(path).write_bytes(model.SerializeToString())
+
+
+def to_onnx(graph: bytes, inputs: list[str], outputs: list[str], path: str, opset: int, kept: dict[str, str], fold: bool) -> None:
+    parsed = _grappler(parse(graph), inputs + outputs, ["constfold", "dependency"]) if fold else parse(graph)
+    imported = import_graph(parsed)
+    with imported.as_default():
+        _save_onnx(path, kept, tf_graph=imported, input_names=inputs, output_names=outputs, opset=opset)
+
+
+def tflite_to_onnx(model: str, path: str, opset: int, kept: dict[str, str]) -> None:
+    _save_onnx(path, kept, tf_graph=None, tflite_path=model, opset=opset)
+
+
+def to_tflite(graph: bytes, inputs: list[str], outputs: list[str], path: str, select_tf_ops: bool, allow_custom_ops: bool) -> None:
+    parsed = parse(graph)
+    wrapped = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(parsed, name=""), [])
+    function = wrapped.prune(*([wrapped.graph.get_tensor_by_name(name) for name in names] for names in (inputs, outputs)))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
+    converter.target_spec.supported_ops = {tf.lite.OpsSet.TFLITE_BUILTINS} | ({tf.lite.OpsSet.SELECT_TF_OPS} if select_tf_ops else set())
+    converter.allow_custom_ops = allow_custom_ops
+    converter.exclude_conversion_metadata = True
+    Path(path).write_bytes(converter.convert())

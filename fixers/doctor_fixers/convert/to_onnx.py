@@ -1,0 +1,124 @@
+"""TensorFlow and TFLite to ONNX, through tf2onnx. What it cannot map, our lowerings do."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from doctor.agreement import error_between
+from doctor.candidate import Step
+from doctor.errors import RuntimeFailure, Unrepairable
+from doctor.evidence import Evidence
+from doctor.formats.onnx import read_onnx
+from doctor.goal import Goal
+from doctor.ports import Port
+from doctor.session import Session
+from doctor_fixers.convert.complex_values import COMPLEX_OPS, split_complex
+from doctor_fixers.onnx.build import rebuild
+from doctor_fixers.onnx.graph import Decline, Graph, Value
+from doctor_fixers.onnx.layout import sink_transposes
+from doctor_fixers.onnx.load import load
+from doctor_fixers.onnx.probe import evaluate
+from doctor_fixers.onnx.route import Draft
+from doctor_fixers.onnx.runnable import make_runnable
+from doctor_fixers.tensorflow.prepare import Frozen
+
+_OPSET = 17
+# tf2onnx lacks these, or maps only some of their uses.
+_KEPT = dict.fromkeys((*COMPLEX_OPS, "AudioSpectrogram", "Mfcc", "ExtractImagePatches", "Erfc", "DivNoNan"), "tensorflow")
+_CONVERTED = Step("convert-to-onnx", "converted to ONNX with tf2onnx")
+
+
+def _read(path: Path, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> Graph:
+    """`inputs` and `outputs` map the source's names to the file's."""
+    source = read_onnx(path)
+    graph = load(source.model, source.array)[0]
+    keys, results = {name: key for key, name in inputs.items()}, dict(zip(graph.names, graph.outputs, strict=True))
+    for value in graph.inputs:
+        value.name, value.declared = keys.get(value.name, value.name), None
+    try:
+        return sink_transposes(split_complex(replace(graph, outputs=[results[name] for name in outputs.values()], names=list(outputs))))
+    except Decline as reason:
+        raise Unrepairable(f"its complex values cannot be computed as pairs of reals: {reason}") from reason
+
+
+def draft_from_tflite(session: Session, model: Path, names: Mapping[str, str], outputs: list[str]) -> Draft:
+    """`names` maps tensor names to the source's names."""
+    path = session.folder() / "converted.onnx"
+    session.progress("converting to ONNX")
+    session.worker("tensorflow").call("tflite_to_onnx", model=str(model), path=str(path), opset=_OPSET, kept=_KEPT)
+    tensors = {key: name for name, key in names.items()}
+    graph, steps = make_runnable(_read(path, tensors, {key: tensors[key] for key in outputs}), session)
+    return Draft(graph, (_CONVERTED, *steps), channels_last=True)
+
+
+class OnnxDrafts:
+    def __init__(self, frozen: Frozen, evidence: Evidence, goal: Goal) -> None:
+        self._frozen, self._evidence, self._goal = frozen, evidence, goal
+        self._session = evidence.subject.session
+        self._made: dict[tuple[bool, bool], Draft | Unrepairable] = {}
+
+    def get(self, pinned: bool) -> Draft:
+        """A pinned draft is the last resort, so it is checked against the reference, and converted again if need be."""
+        best: tuple[float, Draft] | None = None
+        failure = None
+        is_open = any(port.shape != self._evidence.shapes[port.name] for port in self._evidence.subject.inputs)
+        for key in [(False, False), (False, True)] if not pinned else [(False, False), (True, False), (True, True)]:
+            if key not in self._made:
+                try:
+                    self._made[key] = self._convert(*key)
+                except Unrepairable as error:
+                    self._made[key] = error
+                except RuntimeFailure as error:
+                    self._made[key] = Unrepairable(f"tf2onnx failed: {error}")
+            if isinstance(draft := self._made[key], Unrepairable):
+                failure = draft
+            elif (is_open and not pinned) or (error_size := self._error(draft)) <= self._evidence.tolerance:
+                return draft
+            elif not best or error_size < best[0]:
+                best = error_size, draft
+        if best:
+            return best[1]
+        raise failure or Unrepairable("tf2onnx failed")
+
+    def _convert(self, pinned: bool, fold: bool) -> Draft:
+        subject, shapes = self._evidence.subject, self._evidence.shapes
+        ports = [Port(p.name, p.dtype, shapes[p.name] if pinned else p.shape or (None,) * len(shapes[p.name])) for p in subject.inputs]
+        piece, path = self._frozen.with_shapes(ports).piece, self._session.folder() / "converted.onnx"
+        self._session.progress("converting to ONNX")
+        self._session.worker("tensorflow").call(
+            "to_onnx",
+            graph=piece.proto.SerializeToString(),
+            inputs=list(piece.inputs.values()),
+            outputs=list(dict.fromkeys(piece.outputs.values())),
+            path=str(path),
+            opset=_OPSET,
+            kept=_KEPT | dict(self._goal.custom_ops),
+            fold=fold,
+        )
+        graph, steps = _read(path, piece.inputs, piece.outputs), list[Step]()
+        library = subject.hints.custom_op_library
+        if not self._goal.custom_ops:
+            graph, steps = make_runnable(graph, self._session)
+        return Draft(
+            sink_transposes(graph) if steps else graph,
+            (*self._frozen.steps, _CONVERTED, *steps),
+            self._frozen.states,
+            channels_last=True,
+            run_options={"library": str(Path(library).resolve())} if library else {},
+        )
+
+    def _error(self, draft: Draft) -> float:
+        feed, expected = self._evidence.search.feeds[0], self._evidence.search.expected[0]
+        if self._goal.custom_ops:
+            return 0.0
+        feed = feed | {state.name: np.zeros(state.shape, state.dtype) for state in draft.states}
+        graph = rebuild(draft.graph, inputs=[Value(value.dtype, feed[value.name].shape, value.name) for value in draft.graph.inputs])
+        try:
+            known = evaluate(self._session, graph, {value: feed[value.name] for value in graph.inputs}, graph.outputs)
+        except RuntimeFailure:
+            return np.inf
+        got = {name: known.get(value, value.const) for name, value in zip(graph.names, graph.outputs, strict=True)}
+        compared = expected.keys() - self._evidence.random_outputs
+        return max((error_between(np.asarray(got[name]), expected[name]) for name in compared), default=0.0)

@@ -1,0 +1,79 @@
+"""The routes from a frozen graph to a target, the smallest change first."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from doctor.candidate import Candidate, Step
+from doctor.errors import RuntimeFailure, Unrepairable
+from doctor.ports import Binding, Port
+from doctor.subject import Subject
+from doctor.trial import Trial
+from doctor_fixers.convert.to_onnx import OnnxDrafts
+from doctor_fixers.convert.to_tflite import convert_to_tflite
+from doctor_fixers.onnx import route
+from doctor_fixers.tensorflow import opencv_route
+from doctor_fixers.tensorflow.eight_bit import compute_in_float
+from doctor_fixers.tensorflow.prepare import Frozen
+
+
+class Routes:
+    """Conversions are kept, and shared by the targets of a run."""
+
+    def __init__(self, subject: Subject, frozen: Frozen) -> None:
+        self._subject = subject
+        self._frozen = frozen
+        piece = frozen.piece.pruned()
+        steps = tuple(compute_in_float(piece))
+        self._float = replace(frozen, piece=piece.pruned(), steps=frozen.steps + steps) if steps else frozen
+        self._drafts: OnnxDrafts | None = None
+
+    def candidates(self, trial: Trial) -> Iterator[Candidate]:
+        if trial.goal.format == "graphdef" and trial.target.runtime == "tensorflow":
+            yield from self._cleaned_graph(trial)
+            return
+        for frozen, pinned in self._shapings(trial):
+            try:
+                # A user of readNetFromTensorflow has a frozen graph; the others are better served by ONNX.
+                if trial.wants("graphdef") and (trial.goal.format or self._subject.source.format.startswith("graphdef")):
+                    yield from opencv_route.candidates(frozen, trial, bool(self._subject.hints.config), pinned)
+                if trial.target.runtime == "litert":
+                    yield from convert_to_tflite(frozen, trial, pinned)
+            except RuntimeFailure as failure:
+                trial.note("TensorFlow's converter", str(failure))
+        if trial.target.runtime == "litert" or trial.wants("onnx"):
+            self._drafts = self._drafts or OnnxDrafts(self._float, trial.evidence, trial.goal)
+            yield from route.candidates(trial, lambda pinned: self._draft(trial, pinned))
+
+    def _draft(self, trial: Trial, pinned: bool) -> route.Draft | None:
+        assert self._drafts
+        try:
+            return self._drafts.get(pinned)
+        except Unrepairable as error:
+            trial.give_up("conversion to ONNX", error)
+            return None
+
+    def _shapings(self, trial: Trial) -> Iterator[tuple[Frozen, bool]]:
+        """With open dimensions left open, and then with the shapes fixed."""
+        shapes, ports = trial.evidence.shapes, self._subject.inputs
+        step, asked = route.pinning_step(trial, shapes), route.asked_shapes(trial)
+        if not step or len(asked) < len(shapes):
+            ranked = [Port(p.name, p.dtype, asked.get(p.name) or p.shape or (None,) * len(shapes[p.name])) for p in ports]
+            yield self._float.with_shapes(ranked), False
+        if step:
+            fixed = self._float.with_shapes([Port(port.name, port.dtype, shapes[port.name]) for port in ports])
+            yield replace(fixed, steps=(*fixed.steps, step)), True
+
+    def _cleaned_graph(self, trial: Trial) -> Iterator[Candidate]:
+        frozen, folder = self._frozen, trial.session.folder()
+        (folder / "model.pb").write_bytes(frozen.piece.proto.SerializeToString())
+        inputs, outputs = frozen.piece.inputs, frozen.piece.outputs
+        candidate = Candidate(
+            folder,
+            "model.pb",
+            tuple(Binding(port.name, inputs[port.name], dtype=port.dtype) for port in self._subject.inputs),
+            tuple(Binding(port.name, outputs[port.name]) for port in self._subject.outputs),
+            states=tuple(replace(state, name=inputs[state.name], next=outputs[state.next]) for state in frozen.states),
+            steps=(*frozen.steps, Step("write-frozen-graph", "wrote a frozen graph")),
+        )
+        if trial.run(candidate, "a frozen graph").works:
+            yield candidate

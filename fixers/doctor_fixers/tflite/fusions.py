@@ -1,0 +1,72 @@
+"""Folds scales, shifts and activations into the layer before them, as TFLite's own converter does."""
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from doctor_fixers.onnx.build import Results, op, rebuild, remake
+from doctor_fixers.onnx.graph import Graph, Node, Value, constant
+from doctor_fixers.tflite.builtins import PREFIX
+
+# The weights' axis of output channels.
+_LAYERS = {f"{PREFIX}CONV_2D": 0, f"{PREFIX}DEPTHWISE_CONV_2D": 3, f"{PREFIX}FULLY_CONNECTED": 0}
+_ACTIVATED = (*_LAYERS, f"{PREFIX}ADD", f"{PREFIX}MUL", f"{PREFIX}SUB")
+_ACTIVATIONS = {f"{PREFIX}{name}": getattr(schema.ActivationFunctionType, name) for name in ("RELU", "RELU6", "RELU_N1_TO_1")}
+_FUSED = "fusedActivationFunction"
+
+
+def fuse(graph: Graph) -> Graph:
+    """Each round fuses into the layers that have one reader, so that no layer is computed twice."""
+    while True:
+        layers = {node: layer for node in graph.nodes if (layer := _fusable_layer(node, graph))}
+        # An ADD that can go into the layer before it does so first; its activation follows in the next round.
+        if not (marked := {node for node, layer in layers.items() if layer not in layers}):
+            return graph
+        graph = rebuild(graph, _fused, only=marked)
+
+
+def _fusable_layer(node: Node, graph: Graph) -> Node | None:
+    if len(node.variables) != 1 or len(graph.users[node.variables[0]]) != 1:
+        return None
+    layer = node.variables[0].made_by(*(_ACTIVATED if node.op in _ACTIVATIONS else _LAYERS))
+    if layer is None or _FUSED in layer.attrs:
+        return None
+    if node.op in _ACTIVATIONS:
+        return layer if layer.output.is_float else None
+    is_arithmetic = node.op in (f"{PREFIX}ADD", f"{PREFIX}MUL") or (node.op in (f"{PREFIX}SUB", f"{PREFIX}DIV") and node[0].const is None)
+    if not is_arithmetic or _FUSED in node.attrs or node.output.shape != layer.output.shape:
+        return None
+    operand = _constant_operand(node)
+    return layer if operand.size in (1, *operand.shape[-1:]) and np.isfinite(operand).all() else None
+
+
+def _constant_operand(node: Node) -> np.ndarray:
+    return next(value.const for value in node.operands if value.const is not None)
+
+
+def _fused(node: Node) -> list[Value]:
+    layer = node.variables[0].node
+    assert layer
+    if node.op in _ACTIVATIONS:
+        return remake(layer, **{_FUSED: _ACTIVATIONS[node.op]})
+    operand, weights, bias = _constant_operand(node).ravel(), layer[1], layer[2].array
+    if node.name in ("ADD", "SUB"):
+        return remake(layer, [layer[0], weights, constant(bias + operand if node.name == "ADD" else bias - operand)])
+    scale = operand if node.name == "MUL" else 1 / operand
+    spread = scale.reshape(-1, *[1] * (weights.rank - 1 - _LAYERS[layer.op]))
+    return remake(layer, [layer[0], constant(weights.array * spread), constant(bias * scale)])
+
+
+def hard_swish(node: Node) -> Results:
+    """x * Clip(x + 3, 0, 6) / 6, as exporters spell it."""
+
+    def is_number(value: Value | None, number: float) -> bool:
+        return value is not None and value.const is not None and value.size == 1 and value.array.item() == number
+
+    if node.op != "Div" or not is_number(node[1], 6) or not (product := node[0].made_by("Mul")):
+        return None
+    for x, gate in (product.operands, product.operands[::-1]):
+        clip = gate.made_by("Clip")
+        shift = clip and is_number(clip.input(1), 0) and is_number(clip.input(2), 6) and clip[0].made_by("Add")
+        if shift and shift[0] is x and is_number(shift[1], 3) and x.shape == node.output.shape:
+            return op.HardSwish(x)
+    return None

@@ -1,0 +1,124 @@
+"""A TFLite source: LiteRT is the reference."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from doctor.candidate import Candidate, Step, copy_files
+from doctor.errors import RuntimeFailure, UsageError, unknown_name
+from doctor.formats.tflite import TFLiteSource, parse, port_of, quantization, text
+from doctor.hints import Hints
+from doctor.ports import Arrays, Binding, Port
+from doctor.session import Session, Worker
+from doctor.subject import Subject, Tensor, row_by_row
+from doctor.targets import FLEX_TARGET, parse_target
+from doctor.trial import Culprit, Trial
+from doctor_fixers.convert.to_onnx import draft_from_tflite
+from doctor_fixers.onnx import route
+from doctor_fixers.onnx.cut import resolve
+from doctor_fixers.tflite.edits import free_batch, lower_versions
+from doctor_fixers.tflite.flatbuffer import save_model
+
+
+class TFLiteSubject(Subject):
+    framework = "LiteRT"
+    source: TFLiteSource
+
+    def __init__(self, source: TFLiteSource, hints: Hints, session: Session) -> None:
+        super().__init__(source, hints, session)
+        if hints.pins:
+            raise UsageError("--pin does not apply to a TFLite file; convert it to ONNX first")
+        self._inputs, self._outputs = source.edges("inputs"), source.edges("outputs")
+        if stray := next((name for name in hints.inputs if name not in self._inputs and f"{name}:0" not in self._inputs), None):
+            raise unknown_name("input", stray, self._inputs)
+        self.inputs = [port_of(*edge) for edge in self._inputs.items()]
+        names = [resolve(name, list(self._outputs)) for name in dict.fromkeys(hints.outputs or self._outputs)]
+        self.outputs = [port_of(name, self._outputs[name]) for name in names]
+        asked = [(self.input_named(name), shape) for name, shape in hints.inputs.items() if shape]
+        self._frees_batch = any(port and not port.accepts(shape) and port.accepts((1, *shape[1:])) for port, shape in asked)
+        if self._frees_batch:
+            self.inputs = [Port(port.name, port.dtype, (None, *(port.shape or ())[1:])) for port in self.inputs]
+            self.framework += ", one row at a time"
+
+    def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
+        return [row_by_row(self._run, feed) if self._frees_batch else self._run([feed])[0] for feed in feeds]
+
+    def untouched(self, trial: Trial) -> Candidate | None:
+        given = self._as_given()
+        if trial.target.runtime != "opencv":
+            return given
+        from doctor_fixers.tensorflow.opencv_route import with_opencv_layouts
+
+        inputs = tuple(replace(port, name=text(self._inputs[port.source].name)) for port in given.inputs)
+        outputs = tuple(replace(port, name=text(self._outputs[port.source].name)) for port in given.outputs)
+        return with_opencv_layouts(replace(given, inputs=inputs, outputs=outputs), trial)
+
+    def candidates(self, trial: Trial) -> Iterator[Candidate]:
+        if trial.target.runtime == "litert":
+            yield from self._edited(trial)
+        yield from route.candidates(trial, lambda pinned: self.draft)
+
+    def tensors(self, feed: Arrays) -> Sequence[Tensor]:
+        graph = self.source.model.subgraphs[0]
+        made = list(zip(self.source.operators(), (int(operator.outputs[0]) for operator in graph.operators), strict=False))
+        fed = {text(self._inputs[name].name): array for name, array in feed.items()}
+        values = self._worker.call("tensors", model=str(self._original.folder / self._original.model), feed=fed, indices=[index for _, index in made])
+        tensors = []
+        for (operator, index), value in zip(made, values, strict=True):
+            scale, zero = quantization(graph.tensors[index]) or (None, 0)
+            real = (value.astype("float32") - zero) * scale if scale else value
+            tensors.append(Tensor(operator.label, operator.label, operator.name, real))
+        return tensors
+
+    def locate(self, trial: Trial) -> Culprit | None:
+        """The default delegate's message hides the node; without the delegate, the interpreter names it."""
+        if trial.target.runtime != "litert":
+            return None
+        try:
+            self._original.run(trial.worker, trial.batch.feeds, optimise=False)
+        except RuntimeFailure as failure:
+            number = str(failure).partition("Node number ")[2].partition(" ")[0]
+            operators = list(self.source.operators())
+            return Culprit(str(failure), operators[int(number)].label if number.isdigit() and int(number) < len(operators) else None)
+        return Culprit("it runs only with the default XNNPACK delegate switched off")
+
+    @cached_property
+    def draft(self) -> route.Draft:
+        names = {text(tensor.name): name for edges in (self._inputs, self._outputs) for name, tensor in edges.items()}
+        return draft_from_tflite(self.session, self._original.folder / self._original.model, names, [port.name for port in self.outputs])
+
+    def _edited(self, trial: Trial) -> Iterator[Candidate]:
+        model = parse(self.source.path)
+        steps: list[Step] = [free_batch(model)] if self._frees_batch else []
+        outcome = trial.judge(self._original, trial.batch)
+        while (step := lower_versions(model, outcome.message)) or (steps and not trial.tried[-1].startswith("TFLite")):
+            steps += [step] if step and step not in steps else []
+            candidate = replace(self._original, folder=self.session.folder(), steps=tuple(steps))
+            save_model(model, candidate.folder / candidate.model)
+            if (outcome := trial.run(candidate, f"TFLite after {steps[-1].fixer}")).works:
+                yield candidate
+                return
+
+    def _as_given(self) -> Candidate:
+        inputs = tuple(Binding(port.name, port.name, dtype=port.dtype) for port in self.inputs)
+        outputs = tuple(Binding(port.name, port.name) for port in self.outputs)
+        return Candidate(copy_files(self.session, {"model.tflite": self.source.path}), "model.tflite", inputs, outputs)
+
+    @cached_property
+    def _original(self) -> Candidate:
+        return self._as_given()
+
+    @cached_property
+    def _worker(self) -> Worker:
+        if any(operator.name.startswith("Flex") for operator in self.source.operators()):
+            return self.session.runtime(parse_target(FLEX_TARGET))
+        return self.session.worker("litert")
+
+    def _run(self, feeds: list[Arrays]) -> list[Arrays]:
+        # The delegate's integer kernels round differently, and they are what a quantised model meets everywhere.
+        if any(quantization(tensor) for tensor in self.source.model.subgraphs[0].tensors):
+            try:
+                return self._original.run(self._worker, feeds)[0]
+            except RuntimeFailure:
+                pass
+        return self._original.run(self._worker, feeds, optimise=False)[0]
