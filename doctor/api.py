@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from doctor import formats, registry
 from doctor.diagnose import observe, predict, select_rules
@@ -88,6 +88,35 @@ def fix(
         source, hints = open_model(model, options, session, parsed)
         folder = Path(out_dir or f"{Path(source.name).stem}-fixed")
         return FixResult(_label(model), deliver_each(source, hints, parsed, folder, session, repair))
+
+
+def convert(
+    model: Any,
+    to: Literal["onnx", "tflite", "pb"],
+    output: PathLike,
+    *,
+    target: str | None = None,
+    opset: int | None = None,
+    inputs_as_nchw: Sequence[str] = (),
+    outputs_as_nchw: Sequence[str] = (),
+    custom_ops: Mapping[str, str] | None = None,
+    select_tf_ops: bool = False,
+    allow_custom_ops: bool = False,
+    python: PathLike | None = None,
+    progress: Progress = None,
+    **options: Unpack[HintOptions],
+) -> FixResult:
+    """Write the model in this format, verified in `target`: by default, the format's own runtime."""
+    from doctor.deliver import deliver_file
+
+    path = Path(output)
+    goal = Goal("graphdef" if to == "pb" else to, opset, inputs_as_nchw, outputs_as_nchw, custom_ops or {}, select_tf_ops, allow_custom_ops, f"{path.name}.data", to == "onnx" and path.suffix.lower() == ".zip")
+    runtime = goal.verified_in(target, python)
+    with Session(progress) as session:
+        source, hints = open_model(model, options, session, [runtime])
+        if source.family not in ("tensorflow", "keras") and (to == "pb" or custom_ops or select_tf_ops or allow_custom_ops):
+            raise UsageError("--to pb, --custom-ops, --select-tf-ops and --allow-custom-ops need a TensorFlow or Keras source")
+        return FixResult(_label(model), (deliver_file(source, hints, runtime, path, session, goal),))
 
 
 def open_model(model: Any, options: HintOptions, session: Session, warm: Sequence[Target] = ()) -> tuple[Source, Hints]:

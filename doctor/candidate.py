@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import statistics
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -12,7 +11,6 @@ from typing import Any
 from doctor.ports import Arrays, Binding, State
 from doctor.session import Session, Worker
 
-SUFFIXES = {"onnx": ".onnx", "graphdef": ".pb", "tflite": ".tflite"}
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,8 @@ class Candidate:
     def after(self, *steps: Step) -> Candidate:
         return replace(self, steps=(*steps, *self.steps))
 
-    def run(self, worker: Worker, feeds: list[Arrays], rounds: int = 1, **options: Any) -> tuple[list[Arrays], float]:
-        """Load afresh and run. Arrays go in and come out under the source's names; also gives seconds for a call."""
+    def run(self, worker: Worker, feeds: list[Arrays], rounds: int = 1, **options: Any) -> tuple[list[Arrays], list[float]]:
+        """Load afresh and run. Arrays go in and come out under the source's names; also gives each call's seconds."""
         fed = [{port.name: self._fit(port, feed) for port in self.inputs if port.name is not None} for feed in feeds]
         fetched = [port.name for port in self.outputs] + [state.next for state in self.states]
         if self.config:
@@ -59,7 +57,7 @@ class Candidate:
             **options,
         )
         results = [{port.source: self._fetch(port, raw) for port in self.outputs} for raw in reply["outputs"]]
-        return results, statistics.median(reply["seconds"] or [0])
+        return results, reply["seconds"]
 
     @staticmethod
     def _fit(port: Binding, feed: Arrays) -> Any:

@@ -1,12 +1,16 @@
 """Runs a job for each target, and writes its folder: the model, the manifest and the code that calls it."""
 
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from doctor import manifest, output, registry
 from doctor.candidate import Candidate
-from doctor.errors import Unrepairable
+from doctor.diagnose import predict, select_rules
+from doctor.errors import Unrepairable, UsageError
+from doctor.formats import ZIPPED_ONNX
+from doctor.repair import repair
 from doctor.evidence import Evidence
 from doctor.formats.source import Source
 from doctor.goal import Goal
@@ -14,7 +18,7 @@ from doctor.hints import Hints
 from doctor.report.snippets import snippets
 from doctor.results import TargetFix
 from doctor.session import Session
-from doctor.targets import Target
+from doctor.targets import Target, parse_targets
 from doctor.trial import Culprit, Trial
 from doctor.verify import Proof
 
@@ -37,11 +41,41 @@ def attempt(source: Source, evidence: Evidence | Culprit, target: Target, job: J
     trial = Trial(target, evidence, goal)
     if not (found := job(trial)):
         content = manifest.failure(target, source.name, trial.culprit, trial.tried)
+        content["failure"]["later_release"] = _later_release(source, evidence.subject.hints, target)
         reproducer = trial.culprit and trial.culprit.reproducer
         return content, {content["failure"]["reproducer"]: reproducer} if reproducer else {}
     folder = found[0].folder
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     return manifest.success(trial, *found), {path.relative_to(folder).as_posix(): path for path in files}
+
+
+def _later_release(source: Source, hints: Hints, target: Target) -> str | None:
+    """The first later release in which the rules find nothing wrong with the untouched model."""
+    known = parse_targets(f"{target.runtime}@*") if target.runtime in ("opencv", "ort") else []
+    checks = predict(source, hints, [other for other in known if other.version[:2] > target.version[:2]], select_rules())
+    return next((check.target for check in checks if check.ok), None)
+
+
+def deliver_file(source: Source, hints: Hints, target: Target, path: Path, session: Session, goal: Goal) -> TargetFix:
+    """`convert`: the model alone, at the path that the user chose."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder; -o names the file to write")
+    output.check_file(path, source.files)
+    content, files = attempt(source, gather_evidence(source, hints, session), target, repair, goal)
+    if content["status"] == "failed":
+        content["failure"]["reproducer"] = None
+        return TargetFix(target.label, "failed", path.parent, None, content)
+    model = files.pop(content["model"])
+    if goal.zipped:
+        with zipfile.ZipFile(archive := session.folder() / "model.zip", "w") as packed:
+            for name, file in {ZIPPED_ONNX: model, **files}.items():
+                packed.write(file, name)
+        model, files = archive, {}
+    for name in files:
+        output.check_file(path.parent / name, source.files)
+    for name, file in {**files, path.name: model}.items():
+        output.write_file(path.parent / name, file)
+    return TargetFix(target.label, content["status"], path.parent, path, content | {"model": path.name})
 
 
 def deliver_each(source: Source, hints: Hints, targets: Sequence[Target], out_dir: Path, session: Session, job: Job) -> tuple[TargetFix, ...]:

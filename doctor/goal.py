@@ -2,11 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from doctor.errors import UsageError
+from doctor.targets import FLEX_TARGET, TENSORFLOW, Target, parse_targets
 
 
 @dataclass(frozen=True)
 class Goal:
-    """`custom_ops` maps a TensorFlow operator to the ONNX domain that it is kept in."""
+    """`custom_ops` maps a TensorFlow operator to the ONNX domain that it is kept in.
+
+    ONNX weights go to `data_file` when they are too large for one file, or always if the result is to be `zipped`.
+    """
 
     format: str | None = None
     opset: int | None = None
@@ -15,8 +22,31 @@ class Goal:
     custom_ops: Mapping[str, str] = field(default_factory=dict)
     select_tf_ops: bool = False
     allow_custom_ops: bool = False
+    data_file: str = "model.onnx.data"
+    zipped: bool = False
 
     @property
     def reshapes_model(self) -> bool:
         """Whether the untouched model cannot be the answer, even if it runs."""
-        return bool(self.opset or self.inputs_as_nchw or self.outputs_as_nchw)
+        return bool(self.opset or self.inputs_as_nchw or self.outputs_as_nchw or self.zipped)
+
+    def verified_in(self, label: str | None, python: Path | str | None) -> Target:
+        """The target to convert for. Refuses options that do not go together."""
+        own = {"onnx": "ort", "tflite": FLEX_TARGET if self.select_tf_ops else "litert", "graphdef": None}
+        if self.format not in own:
+            raise UsageError(f"--to is onnx, tflite or pb, not `{self.format}`")
+        if self.format != "onnx" and (self.opset or self.inputs_as_nchw or self.outputs_as_nchw or self.custom_ops):
+            raise UsageError("--opset, --inputs-as-nchw, --outputs-as-nchw and --custom-ops go with --to onnx")
+        if self.format != "tflite" and (self.select_tf_ops or self.allow_custom_ops):
+            raise UsageError("--select-tf-ops and --allow-custom-ops go with --to tflite")
+        if self.opset is not None:
+            from onnx.defs import onnx_opset_version
+
+            if not 7 <= self.opset <= onnx_opset_version():
+                raise UsageError(f"--opset must be from 7 to {onnx_opset_version()}")
+        targets = parse_targets(name, python) if (name := label or own[self.format]) else [TENSORFLOW]
+        if len(targets) > 1:
+            raise UsageError("convert writes one file, so it takes one target; `fix` takes several")
+        if self.format not in targets[0].formats or (self.format == "tflite" and targets[0].runtime != "litert"):
+            raise UsageError(f"that format cannot be written for {targets[0].title}; `fix` chooses one that can")
+        return targets[0]

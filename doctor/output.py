@@ -51,6 +51,11 @@ def publish(folder: Path, files: Mapping[str, Path | str], manifest: dict[str, A
         raise UsageError(f"cannot write to {folder}: {error.strerror}") from error
 
 
+def check_file(path: Path, sources: Iterable[Path]) -> None:
+    if any(path.exists() and path.samefile(source) for source in sources):
+        raise UsageError(f"{path} is a file of the source, which is never changed; write somewhere else")
+
+
 def write_file(path: Path, content: Path | str) -> None:
     """Write one file in one step."""
     try:

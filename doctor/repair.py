@@ -28,7 +28,7 @@ def repair(trial: Trial) -> tuple[Candidate, Proof] | None:
 def _candidates(trial: Trial) -> Iterator[Candidate]:
     subject = trial.evidence.subject
     try:
-        if trial.wants(subject.source.format) and not trial.goal.reshapes_model:
+        if trial.wants(subject.source.format) and not trial.goal.reshapes_model and trial.goal.format != "graphdef":
             untouched = subject.untouched(trial)
             if untouched and trial.run(untouched, "the untouched model").works:
                 yield replace(untouched, steps=())

@@ -15,10 +15,18 @@ Version = tuple[int, ...]
 TITLES = {"opencv": "OpenCV", "ort": "ONNX Runtime", "litert": "LiteRT"}
 # The last release whose Python interpreter runs Select TensorFlow (Flex) operators.
 FLEX_TARGET = "tflite@2.18"
+# The releases that have a support table, oldest first. `opencv@*` stands for them.
+RELEASES = {
+    "opencv": ("4.1.1", "4.6", "4.10", "4.14", "5.1"),
+    "ort": ("1.16", "1.32"),
+    "litert": ("2.4",),
+    "tflite": ("2.14",),
+}
 _DISTRIBUTIONS = {
     "opencv": ("opencv-python-headless", "opencv-python", "opencv-contrib-python-headless", "opencv-contrib-python"),
     "ort": ("onnxruntime", "onnxruntime-gpu"),
     "litert": ("ai-edge-litert",),
+    "tensorflow": ("tensorflow-cpu", "tensorflow"),
 }
 # Only digits and dots pass, so a label can steer neither an install nor a path.
 _LABEL = re.compile(r"(opencv|ort|litert|tflite)(?:@([0-9]{1,3}(?:\.[0-9]{1,3}){0,3}))?", re.IGNORECASE)
@@ -69,14 +77,14 @@ class Target:
 
     @property
     def title(self) -> str:
-        name = "TensorFlow Lite" if self.is_tensorflow_lite else TITLES[self.runtime]
+        name = "TensorFlow Lite" if self.is_tensorflow_lite else TITLES.get(self.runtime, "TensorFlow")
         return f"{name} {'.'.join(map(str, self.version))}"
 
     @property
     def formats(self) -> tuple[str, ...]:
         """The model formats that this release has a reader for."""
         if self.runtime != "opencv":
-            return ("onnx",) if self.runtime == "ort" else ("tflite",)
+            return ({"ort": "onnx", "litert": "tflite", "tensorflow": "graphdef"}[self.runtime],)
         readers = {"onnx": True, "graphdef": self.version < (5,), "tflite": self.version >= (4, 8)}
         return tuple(name for name, present in readers.items() if present)
 
@@ -112,4 +120,12 @@ def parse_targets(labels: Sequence[str] | str, python: Path | str | None = None)
         raise UsageError("--python needs --target, to say which runtime of that environment to use")
     # Not resolved: a virtual environment's python is a link to the base interpreter.
     interpreter = Path(python).absolute() if python else None
-    return [parse_target(label, interpreter) for label in dict.fromkeys(labels or TITLES)]
+    spelt_out = []
+    for label in labels or TITLES:
+        name, _, release = label.partition("@")
+        spelt_out += [f"{name}@{known}" for known in RELEASES[name]] if release == "*" and name in RELEASES else [label]
+    return [parse_target(label, interpreter) for label in dict.fromkeys(spelt_out)]
+
+
+# What `convert --to pb` is verified in. It is not a target that users name.
+TENSORFLOW = Target("tensorflow", "tensorflow")

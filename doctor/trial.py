@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -98,4 +99,4 @@ class Trial:
         if worst is not None and errors[worst] > self.evidence.tolerance:
             size = f"is off by {errors[worst]:.2g} of its range" if errors[worst] < math.inf else "has NaN or infinity"
             return Outcome("wrong numbers", f"`{worst}` {size}", errors)
-        return Outcome("works", "", errors, seconds)
+        return Outcome("works", "", errors, statistics.median(seconds))

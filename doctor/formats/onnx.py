@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from mmap import mmap
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, ClassVar
@@ -114,6 +115,11 @@ def read_onnx(path: Path) -> OnnxSource:
     return source
 
 
+def is_in_another_file(tensor: onnx.TensorProto) -> bool:
+    return tensor.data_location == onnx.TensorProto.EXTERNAL and _extent(tensor)[0] != _IN_MODEL_FILE
+
+
+@cache
 def dtype_name(elem_type: int) -> str | None:
     if elem_type == onnx.TensorProto.STRING:
         return "str"

@@ -64,11 +64,19 @@ class OnnxView:
     @cached_property
     def constants(self) -> set[str]:
         """Values that depend on no input."""
-        constants = set(self.tensors)
+        return self._derived_from(("Constant",))
+
+    @cached_property
+    def constants_and_sizes(self) -> set[str]:
+        """Values that depend on no input's content."""
+        return self._derived_from(("Constant", "Shape", "Size"))
+
+    def _derived_from(self, sources: tuple[str, ...]) -> set[str]:
+        derived = {"", *self.tensors}
         for node in self.nodes:
-            if node.op_type == "Constant" or (node.input and all(name in constants for name in node.input if name)):
-                constants.update(node.output)
-        return constants
+            if node.op_type in sources or (node.input and derived.issuperset(node.input) and node.op_type not in ("If", "Loop", "Scan")):
+                derived.update(node.output)
+        return derived
 
     @cached_property
     def _notes(self) -> dict[str, onnx.ValueInfoProto]:
@@ -111,6 +119,11 @@ class OnnxView:
     @cached_property
     def _schemas(self) -> dict[tuple[str, str], onnx.defs.OpSchema | None]:
         return {}
+
+    @staticmethod
+    def is_standard(node: onnx.NodeProto) -> bool:
+        """Whether ONNX defines the operator at any opset."""
+        return isinstance(node.op_type, str) and isinstance(node.domain, str) and onnx.defs.has(node.op_type, standard(node.domain))
 
     def typed_operands(self, node: onnx.NodeProto) -> Iterator[tuple[onnx.defs.OpSchema.FormalParameter, str]]:
         """Each input of known type, as its formal parameter and ONNX's name for the type: `tensor(float)`."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from doctor.candidate import Candidate
 from doctor.errors import RuntimeFailure
+from doctor.goal import Goal
 from doctor.ports import Binding
 from doctor.session import Session
 from doctor.targets import Target
@@ -68,15 +69,16 @@ class Backend(ABC):
 
 
 class OnnxBackend(Backend):
-    def __init__(self, target: Target, session: Session, source_opset: int, opset: int | None = None) -> None:
+    def __init__(self, target: Target, session: Session, source_opset: int, goal: Goal | None = None) -> None:
         super().__init__(target, session)
-        self.opset = opset or self._choose_opset(min(max(source_opset, _LEAST_OPSET), NEWEST))
+        self._goal = goal or Goal()
+        self.opset = self._goal.opset or self._choose_opset(min(max(source_opset, _LEAST_OPSET), NEWEST))
 
     def objection(self, node: Node) -> str | None:
         return save.objection(node, self.opset)
 
     def write(self, graph: Graph, folder: Path) -> str:
-        save.save(graph, folder / "model.onnx", self.opset)
+        save.save(graph, folder / "model.onnx", self.opset, self._goal)
         return "model.onnx"
 
     def _choose_opset(self, wanted: int) -> int:

@@ -56,11 +56,12 @@ class Loader:
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         return Graph(inputs, outputs, [value.name for value in model.graph.output], self._opsets, metadata)
 
-    def call(self, function: onnx.FunctionProto, inputs: Sequence[Value | None], attrs: Mapping[str, Any]) -> list[Value]:
+    def call(self, function: onnx.FunctionProto, inputs: Sequence[Value | None], attrs: Mapping[str, Any], count: int) -> list[Value]:
+        """The function's first `count` outputs."""
         scope = {name: value for name, value in zip(function.input, inputs, strict=False) if value}
         absent = set(function.input) - set(scope)
         defaults = {attribute.name: self._attribute(attribute) for attribute in function.attribute_proto}
-        body = onnx.GraphProto(node=function.node, output=[{"name": name} for name in function.output])
+        body = onnx.GraphProto(node=function.node, output=[{"name": name} for name in function.output[:count]])
         for node in body.node:
             node.input[:] = ["" if name in absent else name for name in node.input]
         outer, self._opsets = self._opsets, {standard(entry.domain): entry.version for entry in function.opset_import}
@@ -128,7 +129,7 @@ class Loader:
         }
         attrs = {key: content for key, content in attrs.items() if content is not None}
         if function := self._functions.get((domain, node.op_type, node.overload)):
-            return self.call(function, inputs, attrs)
+            return self.call(function, inputs, attrs, len(node.output))
         if name == "Constant":
             [(key, content)] = attrs.items()
             return [constant(content, _CONSTANT_TYPES.get(key, object if "string" in key else None))]

@@ -1,52 +1,95 @@
 """Finds the node at fault when every node works alone and the whole model does not: a fusion, or a wrong shape."""
 
-import bisect
+import copy
 import itertools
+from dataclasses import replace
+
+import numpy as np
 
 from doctor.errors import RuntimeFailure
 from doctor.trial import Outcome
-from doctor_fixers.onnx.graph import Graph, Node
+from doctor_fixers.onnx.build import rebuild
+from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
 from doctor_fixers.onnx.probe import Known, evaluate, probe
 from doctor_fixers.onnx.search import Failure, Search, Stuck
 
 
-def prefix(graph: Graph, count: int) -> Graph:
-    """The first nodes, giving only what the rest reads. Exposing more could switch off the fusion at fault."""
-    early = graph.nodes[:count]
-    inside = set(early)
-    read = [v for node in early for v in node.outputs if any(user not in inside for user in graph.users.get(v, ()))]
-    return graph.giving([value for value in read if value.dtype is not None])
+# A fusion spans a few nodes, so a stretch starts this far before the first node that is in doubt.
+_MARGIN = 24
+_MOST_TRACED_ELEMENTS = 2**27
+
+
+def stretch(graph: Graph, start: int, stop: int) -> Graph:
+    """These nodes, giving only what the rest reads. Exposing more could switch off the fusion at fault."""
+    nodes = graph.nodes[start:stop]
+    inside = set(nodes)
+    read = [v for node in nodes for v in node.outputs if any(user not in inside for user in graph.users.get(v, ()))]
+    piece = graph.giving([value for value in read if value.dtype is not None])
+    return replace(piece, inputs=list({v: None for node in nodes for v in node.variables if v.node not in inside})) if start else piece
+
+
+class _Locator:
+    def __init__(self, search: Search, graph: Graph, known: Known, tolerance: float) -> None:
+        self.search, self.graph, self.known, self.tolerance = search, graph, known, tolerance
+
+    def standalone(self, piece: Graph) -> tuple[Graph, Known, list[np.ndarray]]:
+        """The stretch on inputs of its own, with their values and the right outputs."""
+        values = evaluate(self.search.backend.session, self.graph, self.known, piece.outputs)
+        inputs = [Value(value.dtype, value.shape, f"x{index}") for index, value in enumerate(piece.inputs)]
+        fed = {new: values[old] for new, old in zip(inputs, piece.inputs, strict=True)}
+        return rebuild(piece, inputs=inputs), fed, [value.const if value.const is not None else values[value] for value in piece.outputs]
+
+    def verdict(self, piece: Graph, fed: Known, expected: list[np.ndarray]) -> Outcome:
+        return probe(self.search.backend, piece, fed, expected, self.tolerance, whole=True) if expected else Outcome("works")
+
+    def fails(self, start: int, stop: int) -> bool:
+        self.search.check_deadline()
+        return not self.verdict(*self.standalone(stretch(self.graph, start, stop))).works
+
+    def first_failing_stretch(self) -> tuple[int, int]:
+        """Short stretches are cheap, but can miss a fault that needs all that comes before."""
+        inner = [value for node in self.graph.nodes for value in node.outputs]
+        if all(v.is_static and v.dtype is not None for v in inner) and sum(v.size for v in inner) < _MOST_TRACED_ELEMENTS:
+            self.known = evaluate(self.search.backend.session, self.graph, self.known, inner)
+            start, stop = self._bisect(_MARGIN)
+            if self.fails(start, stop):
+                return start, stop
+        return self._bisect(len(self.graph.nodes))
+
+    def _bisect(self, margin: int) -> tuple[int, int]:
+        sound, start, broken = 0, 0, len(self.graph.nodes)
+        while broken - sound > 1:
+            middle = (sound + broken) // 2
+            if self.fails(max(0, sound - margin), middle):
+                start, broken = max(0, sound - margin), middle
+            else:
+                sound = middle
+        shorter = max(0, sound - margin)
+        return shorter if shorter == start or self.fails(shorter, broken) else start, broken
 
 
 def repair_in_context(search: Search, graph: Graph, feeds: list[Known], tolerance: float) -> Graph | None:
     """Lower the first node at which the model goes wrong. None if it goes wrong nowhere; Stuck if nothing helps."""
-
-    def verdict(piece: Graph, like: Graph, known: Known) -> Outcome:
-        values = evaluate(search.backend.session, like, known, like.outputs)
-        expected = [value.const if value.const is not None else values[value] for value in like.outputs]
-        return probe(search.backend, piece, known, expected, tolerance, whole=True) if expected else Outcome("works")
-
-    def verdict_at(count: int, known: Known) -> Outcome:
-        return verdict(piece := prefix(graph, count), piece, known)
-
-    total = len(graph.nodes)
-    if not total or (known := next((k for k in feeds if not verdict_at(total, k).works), None)) is None:
+    locators = (_Locator(search, graph, known, tolerance) for known in feeds)
+    if not graph.nodes or not (locator := next((each for each in locators if each.fails(0, len(graph.nodes))), None)):
         return None
-    count = bisect.bisect_left(range(1, total), True, key=lambda count: not verdict_at(count, known).works) + 1
-    broken, suspect = prefix(graph, count), graph.nodes[count - 1]
-    tried = []
+    start, stop = locator.first_failing_stretch()
+    broken, fed, expected = locator.standalone(stretch(graph, start, stop))
+    suspect, tried = graph.nodes[stop - 1], []
     for node in _neighbourhood(suspect):
         for lowering in search.options(node, in_context=True):
-            plans, applied = dict(search.plans), dict(search.applied)
+            plans, applied = dict(search.plans), copy.deepcopy(search.applied)
             search.plans[node.signature] = lowering
             try:
-                if verdict(search.settle(broken, known), broken, known).works:
-                    return search.settle(graph, known)
+                lowering.apply(node)
                 tried.append(lowering.id)
-            except (Stuck, RuntimeFailure):
+                if locator.verdict(search.settle(broken, fed), fed, expected).works:
+                    search.applied = applied
+                    return search.settle(graph, locator.known)
+            except (Decline, Stuck, RuntimeFailure):
                 pass
             search.plans, search.applied = plans, applied
-    raise Stuck(suspect, Failure(verdict_at(count, known), tuple(dict.fromkeys(tried))))
+    raise Stuck(suspect, Failure(locator.verdict(broken, fed, expected), tuple(dict.fromkeys(tried))))
 
 
 def _neighbourhood(node: Node) -> list[Node]:

@@ -49,7 +49,7 @@ def isolate(node: Node) -> tuple[Graph, Node]:
 
 
 def probe(
-    backend: Backend, graph: Graph, known: Known | None, expected: Sequence[np.ndarray], tolerance: float, whole: bool = False
+    backend: Backend, graph: Graph, known: Known | None, expected: Sequence[np.ndarray], tolerance: float, whole: bool = False, exact_shapes: bool = True
 ) -> Outcome:
     """The target's verdict on a piece. With no values, only whether it loads."""
     try:
@@ -59,14 +59,16 @@ def probe(
         return Outcome("refused", str(reason))
     try:
         feeds = [] if known is None else [{value.name: known[value] for value in graph.inputs}]
-        results, _ = candidate.run(backend.worker, feeds, seconds=limits.CALL_SECONDS if whole else limits.PROBE_SECONDS)
+        # Some of OpenCV's layers go wrong only on the second call.
+        rounds = 2 if backend.target.runtime == "opencv" else 1
+        results, _ = candidate.run(backend.worker, feeds, rounds, seconds=limits.CALL_SECONDS if whole else limits.PROBE_SECONDS)
     except RuntimeFailure as failure:
         return Outcome(failure.kind, str(failure))
     finally:
         shutil.rmtree(candidate.folder)
-    for got, want in zip(results[0].values() if results else (), expected, strict=False):
+    for got, want in zip(results[-1].values() if results else (), expected, strict=False):
         # Later nodes rely on the shape; OpenCV has no way to return fewer than two axes.
-        if got.shape != want.shape and (want.ndim > 1 or got.size != want.size):
+        if got.shape != want.shape and ((exact_shapes and want.ndim > 1) or got.size != want.size):
             message = f"it gives the shape {show_shape(got.shape)}, not {show_shape(want.shape)}"
             return Outcome("wrong numbers", message, {"": math.inf})
         if (error := error_between(got, want)) > max(tolerance, 4e-3 if want.dtype == np.float16 else 0):

@@ -44,7 +44,7 @@ def backend_for(trial: Trial, graph: Graph) -> Backend | None:
 
         return TFLiteBackend(trial.target, trial.session) if trial.wants("tflite") else None
     kind = OpenCvBackend if trial.target.runtime == "opencv" else OnnxBackend
-    return kind(trial.target, trial.session, graph.opsets.get("", 0), trial.goal.opset) if trial.wants("onnx") else None
+    return kind(trial.target, trial.session, graph.opsets.get("", 0), trial.goal) if trial.wants("onnx") else None
 
 
 def candidates(trial: Trial, draft_at: Callable[[bool], Draft | None]) -> Iterator[Candidate]:

@@ -10,6 +10,7 @@ import onnx
 
 from doctor import limits
 from doctor.formats import wire
+from doctor.goal import Goal
 from doctor_fixers.onnx.control import captured
 from doctor_fixers.onnx.graph import NEWEST, Decline, Graph, Node, Value
 from doctor_fixers.onnx.opsets import downgrade
@@ -96,8 +97,9 @@ def _note(value: Value, name: str) -> onnx.ValueInfoProto:
     return note
 
 
-def save(graph: Graph, path: Path, opset: int) -> None:
+def save(graph: Graph, path: Path, opset: int, goal: Goal | None = None) -> None:
     """Past protobuf's size limit, the weights go to a second file beside `path`."""
+    goal = goal or Goal()
     writer = _Writer(graph, opset)
     body = writer.graph(graph, {value: value.name for value in graph.inputs}, len(graph.inputs), output_names(graph))
     imports = [onnx.helper.make_opsetid("", opset)]
@@ -112,8 +114,8 @@ def save(graph: Graph, path: Path, opset: int) -> None:
             streamed[name] = value.array
         else:
             body.initializer.append(onnx.numpy_helper.from_array(value.array, name))
-    if sum(array.nbytes for array in streamed.values()) > limits.MAX_PROTOBUF_BYTES:
-        body.initializer.extend(_write_external(streamed, path.with_name(f"{path.name}.data")))
+    if sum(array.nbytes for array in streamed.values()) > (0 if goal.zipped else limits.MAX_PROTOBUF_BYTES):
+        body.initializer.extend(_write_external(streamed, path.with_name(goal.data_file)))
         streamed = {}
     parts: list[Any] = [body.SerializeToString()]
     for name, array in streamed.items():

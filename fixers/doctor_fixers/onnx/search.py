@@ -54,7 +54,7 @@ class Search:
         self.probing = probing
         self.plans: dict[Any, Plan] = {}
         self.applied: dict[tuple[str, str, str | None], dict[str, None]] = {}
-        self._check_deadline = check_deadline
+        self.check_deadline = check_deadline
         self._open: list[Any] = []
         self._inner: Search | None = None
 
@@ -101,7 +101,7 @@ class Search:
             if signature in self._open or len(self._open) > _MOST_DEPTH:
                 raise Stuck(node, Failure(Outcome("refused", "its lowerings lead back to it")))
             if signature not in self.plans:
-                self._check_deadline()
+                self.check_deadline()
                 self._open.append(signature)
                 try:
                     self.plans[signature] = self._plan(node, known if self.probing else None)
@@ -155,7 +155,7 @@ class Search:
         return options
 
     def _settle_bodies(self, node: Node) -> Results:
-        self._inner = self._inner or Search(self.backend, self.probing and self.backend.target.runtime == "ort", self._check_deadline)
+        self._inner = self._inner or Search(self.backend, self.probing and self.backend.target.runtime == "ort", self.check_deadline)
         try:
             bodies = {name: self._inner.settle(body, None) for name, body in node.bodies.items()}
         except Stuck as reason:
@@ -177,7 +177,7 @@ class Search:
             return results
 
         for _ in range(_MOST_DEPTH):
-            self._check_deadline()
+            self.check_deadline()
             graph = rebuild(graph, rewrite)
             if not any(isinstance(self.plans.get(node.signature), Lowering) for node in graph.nodes):
                 break
@@ -185,7 +185,8 @@ class Search:
 
 
 def _hides_facts(node: Node) -> bool:
-    return bool(node.bodies) or ":" in node.op or not node.variables
+    loses_shape = not node.output.is_static and all(value.is_static for value in node.operands)
+    return bool(node.bodies) or ":" in node.op or not node.variables or loses_shape
 
 
 def _alone(node: Node, known: Known | None) -> tuple[Graph, Node, Known | None, list[Any]]:

@@ -21,7 +21,7 @@ from doctor_fixers.onnx import route
 from doctor_fixers.onnx.backends import OnnxBackend
 from doctor_fixers.onnx.batch import free_batch
 from doctor_fixers.onnx.cut import cut, resolve
-from doctor_fixers.onnx.graph import Graph
+from doctor_fixers.onnx.graph import Graph, schema_of
 from doctor_fixers.onnx.load import TRAINING_FIXER, load
 from doctor_fixers.onnx.probe import evaluate
 from doctor_fixers.onnx.runnable import make_runnable
@@ -92,7 +92,8 @@ class OnnxSubject(Subject):
         graph, steps = self._loaded
         if self._model is not self.source.model:
             steps = [Step("cut", "cut the model at the given inputs, outputs and pins"), *steps]
-        if self._reference[0] is not self._original:
+        is_withdrawn = any(not schema_of(node.op) and ":" not in node.op for node in graph.nodes)
+        if is_withdrawn or self._reference[0] is not self._original:
             graph, steps = self._runnable[0], [*steps, *self._runnable[1]]
         return route.Draft(graph, tuple(steps))
 

@@ -41,14 +41,16 @@ def become_const(node: Any, array: np.ndarray) -> Any:
     proto = become(node, "Const", dtype=array.dtype.name).attr["value"].tensor
     proto.dtype, proto.tensor_content = DTYPE_CODES[array.dtype.name], array.tobytes()
     proto.tensor_shape.SetInParent()
-    proto.tensor_shape.dim.extend({"size": size} for size in array.shape)
+    for size in array.shape:
+        proto.tensor_shape.dim.add(size=size)
     return node
 
 
 def become_placeholder(node: Any, port: Port) -> Any:
     shape = become(node, "Placeholder", dtype=port.dtype or "float32").attr["shape"].shape
     shape.unknown_rank = port.shape is None
-    shape.dim.extend({"size": -1 if size is None else size} for size in port.shape or ())
+    for size in port.shape or ():
+        shape.dim.add(size=-1 if size is None else size)
     return node
 
 

@@ -35,7 +35,7 @@ class Routes:
             try:
                 # A user of readNetFromTensorflow has a frozen graph; the others are better served by ONNX.
                 if trial.wants("graphdef") and (trial.goal.format or self._subject.source.format.startswith("graphdef")):
-                    yield from opencv_route.candidates(frozen, trial, bool(self._subject.hints.config), pinned)
+                    yield from opencv_route.candidates(frozen, trial, bool(self._subject.hints.config) and not trial.goal.format, pinned)
                 if trial.target.runtime == "litert":
                     yield from convert_to_tflite(frozen, trial, pinned)
             except RuntimeFailure as failure:

@@ -38,7 +38,7 @@ def expand_definition(node: Node) -> Results:
     for inner in function.node:
         inner.name = node.origin
     try:
-        return Loader({}).call(function, node.inputs, attrs)
+        return Loader({}).call(function, node.inputs, attrs, len(node.outputs))
     except Unrepairable as error:
         raise Decline(str(error)) from error
 

@@ -23,7 +23,11 @@ def _retyped(node: Node, kinds: tuple[Any, ...], dtype: Any) -> list[Value]:
     inputs = list(node.inputs)
     for index, value in enumerate(inputs):
         formal = schema.inputs[min(index, len(schema.inputs) - 1)]
+        # An operand with a type of its own may mean something else in another type, as a mask does.
+        is_data = formal.type_str in (schema.inputs[0].type_str, schema.outputs[0].type_str) or node.op == "Pow"
         if value and value.dtype is not None and value.dtype in kinds and type_string(dtype) in formal.types:
+            if not is_data and value.is_float != (np.dtype(dtype).kind == "f"):
+                continue
             if value.const is not None and np.dtype(dtype).kind == "i":
                 value = op.Clip(value, np.iinfo(dtype).min, np.iinfo(dtype).max) if value.dtype == np.int64 else value
             inputs[index] = cast(value, dtype)

@@ -81,3 +81,8 @@ def rank_of_open_slice(node: Node) -> Results:
         axes = {axis % node[0].rank for axis in (node[3].ints if node.input(3) else range(node[1].size))}
         node.output.shape = tuple(None if axis in axes else size for axis, size in enumerate(node[0].shape))
     return None
+
+
+@simplifier("Range")
+def scalar_bounds(node: Node) -> Results:
+    return op.Range(*(op.Reshape(value, []) for value in node.operands)) if any(value.rank for value in node.operands) else None

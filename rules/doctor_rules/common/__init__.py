@@ -1,0 +1,1 @@
+"""Rules about files, and about ONNX whatever runs it."""

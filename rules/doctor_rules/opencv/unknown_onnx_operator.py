@@ -1,0 +1,22 @@
+from collections.abc import Iterator
+from doctor.registry import Problem, rule
+from doctor.targets import Target
+from doctor.formats.onnx_view import OnnxView
+from doctor.formats.onnx_view import label
+from doctor_rules.tables import table_for
+
+@rule("CV013", family="onnx", runtimes=["opencv"], fixers=["lowerings"], messages=["Can't create layer"])
+def unknown_onnx_operator(view: OnnxView, target: Target) -> Iterator[Problem]:
+    """OpenCV has no layer of this name.
+
+    The operator is from another domain, was withdrawn from ONNX, or was left in by a converter.
+
+    `fix` lowers the ones that it knows: ONNX Runtime's fused and quantised operators, the ai.onnx.ml ones, and common
+    TensorFlow operators.
+    """
+    table = table_for(target)
+    for node in view.nodes:
+        if node.op_type in table["no_layer"].split():
+            yield Problem(f"no layer for `{node.op_type}`", label(node), table.note)
+        elif not view.schema(node) and node.op_type not in table["onnx"] and not node.domain.startswith("com.microsoft"):
+            yield Problem(f"`{node.op_type}` is no standard operator", label(node), severity="warning")

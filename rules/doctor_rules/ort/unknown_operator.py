@@ -1,0 +1,26 @@
+from collections.abc import Iterator
+from doctor.registry import Problem, rule
+from doctor.targets import Target
+from doctor.formats.onnx_view import OnnxView
+from doctor.formats.onnx_view import label
+from doctor_rules.tables import table_for
+from doctor.formats.onnx_view import standard
+
+
+@rule("ORT003", family="onnx", runtimes=["ort"], fixers=["tensorflow-formula", "expand-definition"], messages=["is not a registered function/op", "No Op registered for", r"Tensorflow op \[.*is not supported"])
+def unknown_operator(view: OnnxView, target: Target) -> Iterator[Problem]:
+    """ONNX Runtime does not know this operator.
+
+    It is a plug-in, an operator of a later opset, or a framework's operator that the converter passed through: tf2onnx
+    writes the file even when it cannot map one.
+
+    `fix` lowers the ones that it knows. For the others, cut the model with `--input` or `--output`, or pass the library
+    with `--custom-op-library`.
+    """
+    table = table_for(target)
+    for node in () if view.hints.custom_op_library else view.nodes:
+        name, schema = f"{standard(node.domain)}:{node.op_type}".lstrip(":"), view.schema(node)
+        is_defined = schema and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+        is_later = not schema and view.is_standard(node)
+        if is_later or not (name in table["kernels"] or is_defined or name == "Constant"):
+            yield Problem(f"there is no operator `{name}` at this opset", label(node), table.note)

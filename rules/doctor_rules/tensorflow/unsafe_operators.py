@@ -1,0 +1,18 @@
+from collections.abc import Iterator
+from doctor.registry import Problem, rule
+from doctor.targets import Target
+from doctor.graphdef.view import GraphView
+from doctor.workers.screen import reaches_out
+
+
+@rule("TF018", family="tensorflow", messages=["can touch files, the network or Python", "PyFunc"])
+def unsafe_operators(view: GraphView, target: Target) -> Iterator[Problem]:
+    """The outputs depend on an operator that can touch files, the network or Python.
+
+    model-doctor never runs such an operator, and no target has it.
+
+    Cut the graph after it with `--input`.
+    """
+    for node in view.live_with_functions:
+        if reaches_out(node.op):
+            yield Problem(f"`{node.op}` can touch files, the network or Python", node.name)
