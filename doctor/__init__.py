@@ -8,16 +8,12 @@ from typing import TYPE_CHECKING, Any
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
-    from doctor.api import check, fix, inspect
+    from doctor.api import check, compare, convert, explain, fix, inspect, quantize
+    from doctor.batch import check_all
     from doctor.errors import DoctorError
 
-_HOMES = {
-    "DoctorError": "errors",
-    "check": "api",
-    "fix": "api",
-    "inspect": "api",
-}
-__all__ = ["DoctorError", "check", "fix", "inspect"]
+__all__ = ["DoctorError", "check", "check_all", "compare", "convert", "explain", "fix", "inspect", "quantize"]
+_HOMES = dict.fromkeys(__all__, "api") | {"DoctorError": "errors", "check_all": "batch"}
 
 
 def __getattr__(name: str) -> Any:

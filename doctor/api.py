@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from doctor import formats, registry
 from doctor.diagnose import observe, predict, select_rules
-from doctor.errors import Unrepairable, UsageError
+from doctor.errors import UnreadableModel, UsageError
 from doctor.formats.source import Source
 from doctor.goal import Goal
 from doctor.hints import Hints, Shape
-from doctor.results import CheckResult, FixResult, Summary, TargetFix
+from doctor.results import CheckResult, Comparison, Explanation, FixResult, Summary
 from doctor.session import Session
 from doctor.targets import Target, parse_targets
-
-if TYPE_CHECKING:
-    from doctor.evidence import Evidence
 
 PathLike = Path | str
 Progress = Callable[[str], None] | None
@@ -110,13 +109,98 @@ def convert(
     from doctor.deliver import deliver_file
 
     path = Path(output)
-    goal = Goal("graphdef" if to == "pb" else to, opset, inputs_as_nchw, outputs_as_nchw, custom_ops or {}, select_tf_ops, allow_custom_ops, f"{path.name}.data", to == "onnx" and path.suffix.lower() == ".zip")
+    goal = Goal(
+        "graphdef" if to == "pb" else to,
+        opset,
+        inputs_as_nchw,
+        outputs_as_nchw,
+        custom_ops or {},
+        select_tf_ops,
+        allow_custom_ops,
+        f"{path.name}.data",
+        to == "onnx" and path.suffix.lower() == ".zip",
+    )
     runtime = goal.verified_in(target, python)
     with Session(progress) as session:
         source, hints = open_model(model, options, session, [runtime])
-        if source.family not in ("tensorflow", "keras") and (to == "pb" or custom_ops or select_tf_ops or allow_custom_ops):
-            raise UsageError("--to pb, --custom-ops, --select-tf-ops and --allow-custom-ops need a TensorFlow or Keras source")
+        if source.family not in ("tensorflow", "keras") and (
+            to == "pb" or custom_ops or select_tf_ops or allow_custom_ops
+        ):
+            raise UsageError(
+                "--to pb, --custom-ops, --select-tf-ops and --allow-custom-ops need a TensorFlow or Keras source"
+            )
         return FixResult(_label(model), (deliver_file(source, hints, runtime, path, session, goal),))
+
+
+def quantize(
+    model: Any,
+    mode: str,
+    targets: Sequence[str] = (),
+    *,
+    out_dir: PathLike | None = None,
+    io_type: str = "float",
+    per_channel: bool = True,
+    keep_float: Sequence[str] = (),
+    sparse: bool = False,
+    input_stats: Mapping[str, Sequence[float]] | None = None,
+    default_range: Sequence[float] = (),
+    python: PathLike | None = None,
+    progress: Progress = None,
+    **options: Unpack[HintOptions],
+) -> FixResult:
+    """Like `fix`, with a smaller model. Here `tolerance` is the loss allowed."""
+    from doctor.deliver import deliver_each
+    from doctor.quantization import Recipe
+
+    parsed = parse_targets(targets, python)
+    with Session(progress) as session:
+        source, hints = open_model(model, options, session, parsed)
+        recipe = Recipe(
+            mode, hints.tolerance, io_type, per_channel, keep_float, sparse, input_stats or {}, default_range
+        )
+        folder, job = (
+            Path(out_dir or f"{Path(source.name).stem}-{mode}"),
+            partial(registry.hook("quantize"), recipe=recipe),
+        )
+        hints = replace(hints, tolerance=None, rows_are_samples=True)
+        return FixResult(_label(model), deliver_each(source, hints, parsed, folder, session, job))
+
+
+def compare(
+    first: Any,
+    second: Any = None,
+    targets: Sequence[str] = (),
+    *,
+    python: PathLike | None = None,
+    progress: Progress = None,
+    **options: Unpack[HintOptions],
+) -> Comparison:
+    """Each model runs in its own framework; one target is where the second runs instead, and two are one for each."""
+    from doctor.comparison import compare_sources
+
+    parsed = parse_targets(targets, python) if targets else []
+    with Session(progress) as session:
+        source, hints = open_model(first, options, session, parsed)
+        is_same = second is None or (isinstance(second, Path | str) and str(second) == str(first))
+        return compare_sources(
+            source, source if is_same else open_model(second, {}, session)[0], hints, parsed, session
+        )
+
+
+def explain(text: str, model: Any = None, targets: Sequence[str] = (), **options: Unpack[HintOptions]) -> Explanation:
+    """The causes of an error message, or one rule. With a model, which of them apply; with `data`, what is off."""
+    from doctor.explanation import causes_of, explain_for
+
+    if model is None:
+        return Explanation(tuple(causes_of(text)))
+    with Session() as session:
+        try:
+            source, hints = open_model(model, options, session)
+        except UnreadableModel as error:
+            return Explanation(
+                tuple(replace(cause, doc=f"{error}.\n\n{cause.doc}") for cause in causes_of(error.rule, [error.rule]))
+            )
+        return explain_for(text, source, hints, targets)
 
 
 def open_model(model: Any, options: HintOptions, session: Session, warm: Sequence[Target] = ()) -> tuple[Source, Hints]:

@@ -12,7 +12,6 @@ from doctor.ports import Arrays, Binding, State
 from doctor.session import Session, Worker
 
 
-
 @dataclass(frozen=True)
 class Step:
     """One repair. `nodes` are names in the user's file; `limit` says what the repair gave up."""
@@ -40,9 +39,14 @@ class Candidate:
     def after(self, *steps: Step) -> Candidate:
         return replace(self, steps=(*steps, *self.steps))
 
-    def run(self, worker: Worker, feeds: list[Arrays], rounds: int = 1, **options: Any) -> tuple[list[Arrays], list[float]]:
+    def run(
+        self, worker: Worker, feeds: list[Arrays], rounds: int = 1, **options: Any
+    ) -> tuple[list[Arrays], list[float]]:
         """Load afresh and run. Arrays go in and come out under the source's names; also gives each call's seconds."""
-        fed = [{port.name: self._fit(port, feed) for port in self.inputs if port.name is not None} for feed in feeds]
+        fed = [
+            {port.name: port.apply(feed[port.source]) for port in self.inputs if port.name is not None}
+            for feed in feeds
+        ]
         fetched = [port.name for port in self.outputs] + [state.next for state in self.states]
         if self.config:
             options["config"] = str(self.folder / self.config)
@@ -56,24 +60,8 @@ class Candidate:
             **self.run_options,
             **options,
         )
-        results = [{port.source: self._fetch(port, raw) for port in self.outputs} for raw in reply["outputs"]]
+        results = [{port.source: port.restore(raw[port.name]) for port in self.outputs} for raw in reply["outputs"]]
         return results, reply["seconds"]
-
-    @staticmethod
-    def _fit(port: Binding, feed: Arrays) -> Any:
-        array = feed[port.source]
-        if port.quantization:
-            scale, zero = port.quantization
-            low, high = (0, 255) if port.dtype == "uint8" else (-128, 127)
-            array = (array / scale + zero).round().clip(low, high)
-        return port.apply(array)
-
-    @staticmethod
-    def _fetch(port: Binding, raw: Arrays) -> Any:
-        array = raw[str(port.name)]
-        if port.quantization:
-            array = (array.astype("float32") - port.quantization[1]) * port.quantization[0]
-        return array.transpose(port.transpose) if port.transpose and array.ndim == len(port.transpose) else array
 
 
 def copy_files(session: Session, files: Mapping[str, Path]) -> Path:

@@ -30,8 +30,8 @@ def by_input(subject: Subject, given: Mapping[str, Any], option: str) -> dict[st
     return resolved
 
 
-def load_samples(subject: Subject, split_batches: bool = False) -> dict[str, list[np.ndarray]]:
-    """Samples by input name. With `split_batches`, each row of a free batch axis is a sample."""
+def load_samples(subject: Subject) -> dict[str, list[np.ndarray]]:
+    """Samples by input name."""
     hints = subject.hints
     shapes = by_input(subject, {name: shape for name, shape in hints.inputs.items() if shape}, "--input")
     means, stds = by_input(subject, hints.mean, "--mean"), by_input(subject, hints.std, "--std")
@@ -43,7 +43,7 @@ def load_samples(subject: Subject, split_batches: bool = False) -> dict[str, lis
         if port.name in given:
             wanted = Port(port.name, port.dtype, shapes.get(port.name, port.shape))
             arrays = _read(given[port.name], wanted, hints, scaled=port.name in means)
-            rows = [row for array in arrays for row in _split(array, wanted, split_batches)]
+            rows = [row for array in arrays for row in _split(array, wanted, hints.rows_are_samples)]
             if port.name in means:
                 rows = [_normalise(row, means[port.name], stds[port.name]) for row in rows]
             samples[port.name] = [_cast(row, port) for row in rows]
@@ -79,6 +79,11 @@ def _read(given: Any, port: Port, hints: Hints, scaled: bool) -> list[np.ndarray
             members = _load(file)
             arrays += [members[port.name]] if port.name in members else members.values()
     return arrays
+
+
+def as_array(given: Any) -> np.ndarray:
+    """An array, or the first one in a file, exactly as it is."""
+    return next(iter(_load(Path(given)).values())) if isinstance(given, Path | str) else np.asarray(given)
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
@@ -149,7 +154,9 @@ def _normalise(array: np.ndarray, mean: Any, std: Any) -> np.ndarray:
         places = {array.ndim - 1, array.ndim - 3 if array.ndim > 3 else 0}
         axes = [axis for axis in places if array.ndim and array.shape[axis] == count]
         if len(axes) != 1 or {mean.size, std.size} - {1, count}:
-            raise UsageError(f"--mean and --std have {count} values, which fit no one axis of {show_shape(array.shape)}")
+            raise UsageError(
+                f"--mean and --std have {count} values, which fit no one axis of {show_shape(array.shape)}"
+            )
         mean, std = (values.reshape(-1, *[1] * (array.ndim - 1 - axes[0])) for values in (mean, std))
     return ((array - mean) / std).reshape(array.shape)
 

@@ -9,12 +9,12 @@ from doctor import manifest, output, registry
 from doctor.candidate import Candidate
 from doctor.diagnose import predict, select_rules
 from doctor.errors import Unrepairable, UsageError
-from doctor.formats import ZIPPED_ONNX
-from doctor.repair import repair
 from doctor.evidence import Evidence
+from doctor.formats import ZIPPED_ONNX
 from doctor.formats.source import Source
 from doctor.goal import Goal
 from doctor.hints import Hints
+from doctor.repair import repair
 from doctor.report.snippets import snippets
 from doctor.results import TargetFix
 from doctor.session import Session
@@ -34,7 +34,9 @@ def gather_evidence(source: Source, hints: Hints, session: Session) -> Evidence 
         return Culprit(str(error), error.node, advice=error.advice)
 
 
-def attempt(source: Source, evidence: Evidence | Culprit, target: Target, job: Job, goal: Goal | None = None) -> tuple[dict[str, Any], Files]:
+def attempt(
+    source: Source, evidence: Evidence | Culprit, target: Target, job: Job, goal: Goal | None = None
+) -> tuple[dict[str, Any], Files]:
     """The manifest, and the files that go with it."""
     if isinstance(evidence, Culprit):
         return manifest.failure(target, source.name, evidence, []), {}
@@ -52,7 +54,9 @@ def attempt(source: Source, evidence: Evidence | Culprit, target: Target, job: J
 def _later_release(source: Source, hints: Hints, target: Target) -> str | None:
     """The first later release in which the rules find nothing wrong with the untouched model."""
     known = parse_targets(f"{target.runtime}@*") if target.runtime in ("opencv", "ort") else []
-    checks = predict(source, hints, [other for other in known if other.version[:2] > target.version[:2]], select_rules())
+    checks = predict(
+        source, hints, [other for other in known if other.version[:2] > target.version[:2]], select_rules()
+    )
     return next((check.target for check in checks if check.ok), None)
 
 
@@ -78,7 +82,9 @@ def deliver_file(source: Source, hints: Hints, target: Target, path: Path, sessi
     return TargetFix(target.label, content["status"], path.parent, path, content | {"model": path.name})
 
 
-def deliver_each(source: Source, hints: Hints, targets: Sequence[Target], out_dir: Path, session: Session, job: Job) -> tuple[TargetFix, ...]:
+def deliver_each(
+    source: Source, hints: Hints, targets: Sequence[Target], out_dir: Path, session: Session, job: Job
+) -> tuple[TargetFix, ...]:
     protected = [source.path, *source.files]
     for target in targets:
         output.check_folder(out_dir / target.label, protected)

@@ -34,12 +34,18 @@ def predict(source: Source, hints: Hints, targets: Sequence[Target], rules: list
     for target in targets:
         grouped: dict[tuple[str, str], list[registry.Problem]] = {}
         for rule in rules:
-            if rule.check and rule.family in (None, source.family) and target.runtime in (rule.runtimes or [target.runtime]):
+            if (
+                rule.check
+                and rule.family in (None, source.family)
+                and target.runtime in (rule.runtimes or [target.runtime])
+            ):
                 for problem in rule.check(view if rule.family else source, target):
                     problem = replace(problem, severity=problem.severity or rule.severity)
                     grouped.setdefault((rule.id, problem.message), []).append(problem)
         findings = [
-            Finding(id, alike[0].severity or "error", message, tuple({p.node: 0 for p in alike if p.node}), alike[0].note)
+            Finding(
+                id, alike[0].severity or "error", message, tuple({p.node: 0 for p in alike if p.node}), alike[0].note
+            )
             for (id, message), alike in grouped.items()
         ]
         findings.sort(key=lambda finding: finding.severity)

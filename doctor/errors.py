@@ -45,7 +45,9 @@ class Unrepairable(Exception):
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a mistyped name, with the nearest real ones."""
     names = list(known)
-    near = difflib.get_close_matches(name, names, n=3) or [other for other in names if name.lower() in other.lower()][:3]
+    near = (
+        difflib.get_close_matches(name, names, n=3) or [other for other in names if name.lower() in other.lower()][:3]
+    )
     if near:
         return UsageError(f"no {kind} named `{name}`; did you mean {', '.join(f'`{other}`' for other in near)}?")
     listed = f"; there are: {', '.join(names)}" if 0 < len(names) <= 8 else ""

@@ -56,6 +56,12 @@ class Evidence:
         return self._proofs[index]
 
     @cached_property
+    def real_samples(self) -> Batch:
+        """All the user's samples, if they feed every input."""
+        feeds = self._supplied() if len(self._data) == len(self.shapes) else []
+        return Batch(feeds, self.subject.evaluate(feeds) if feeds else [])
+
+    @cached_property
     def resized(self) -> Batch | None:
         """A sample at a second size that the source accepts, if it has open dimensions."""
         for shapes in () if self.no_reference else other_shapes(self.subject.inputs, self.shapes):
@@ -87,10 +93,14 @@ class Evidence:
 
     def _choose_shapes(self) -> dict[str, Shape]:
         ports = self.subject.inputs
-        known = by_input(self.subject, {name: tuple(s) for name, s in self.subject.hints.inputs.items() if s}, "--input")
+        known = by_input(
+            self.subject, {name: tuple(s) for name, s in self.subject.hints.inputs.items() if s}, "--input"
+        )
         for port in ports:
             if port.name in known and not port.accepts(known[port.name]):
-                raise UsageError(f"--input gives the shape {show_shape(known[port.name])}, but the model takes `{port}`")
+                raise UsageError(
+                    f"--input gives the shape {show_shape(known[port.name])}, but the model takes `{port}`"
+                )
         known |= {name: rows[0].shape for name, rows in self._data.items()}
         guesses = list(guess_shapes(ports, known))
         for name, shape in guesses[0].items():

@@ -24,6 +24,8 @@ class Goal:
     allow_custom_ops: bool = False
     data_file: str = "model.onnx.data"
     zipped: bool = False
+    # Whether a higher opset than `opset` will do.
+    is_least_opset: bool = False
 
     @property
     def reshapes_model(self) -> bool:

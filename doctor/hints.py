@@ -31,6 +31,8 @@ class Hints:
     signature: str | None = None
     tags: Sequence[str] = ()
     custom_op_library: Path | str | None = None
+    # For `quantize`, a free batch axis holds samples too.
+    rows_are_samples: bool = False
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not (math.isfinite(self.tolerance) and 0 <= self.tolerance < 1):

@@ -52,11 +52,12 @@ def success(trial: Trial, candidate: Candidate, proof: Proof) -> dict[str, Any]:
             "reference": None if evidence.no_reference else subject.framework,
             "reference_repairs": [_step(step) for step in subject.reference_repairs],
             "samples": proof.samples,
-            "tolerance": evidence.tolerance,
+            "tolerance": evidence.tolerance if proof.tolerance is None else proof.tolerance,
             "errors": dict(sorted(proof.outcome.errors.items())),
             "doubt": proof.doubt,
         },
         "latency_ms": round(proof.outcome.seconds * 1000, 4),
+        **proof.details,
         "tried": trial.tried,
     }
 

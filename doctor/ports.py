@@ -38,7 +38,7 @@ class Port:
 
 @dataclass(frozen=True)
 class Binding:
-    """One entry of the manifest's `inputs` or `outputs`. `quantization` is informative: (scale, zero point)."""
+    """One entry of the manifest's `inputs` or `outputs`. `quantization` is (scale, zero point), for integer edges."""
 
     source: str
     name: str | None
@@ -52,7 +52,16 @@ class Binding:
             array = array.transpose(self.transpose)
         if self.reshape:
             array = array.reshape(self.reshape)
+        if self.quantization:
+            low, high = (0, 255) if self.dtype == "uint8" else (-128, 127)
+            array = (array / self.quantization[0] + self.quantization[1]).round().clip(low, high)
         return array.astype(self.dtype or array.dtype, order="C", copy=False)
+
+    def restore(self, array: np.ndarray) -> np.ndarray:
+        """An output, as the source gives it."""
+        if self.quantization:
+            array = (array.astype("float32") - self.quantization[1]) * self.quantization[0]
+        return array.transpose(self.transpose) if self.transpose and array.ndim == len(self.transpose) else array
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None or key == "name"}

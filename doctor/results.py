@@ -92,3 +92,54 @@ class Summary:
     operators: Mapping[str, int]
     versions: Mapping[str, str] = field(default_factory=dict)
     other_outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Place:
+    model: str
+    node: str
+    op: str
+    tensor: str
+
+
+@dataclass(frozen=True)
+class Latency:
+    """`spread_ms` is the interquartile range, after a warm-up whose first call is `first_ms`."""
+
+    first_ms: float
+    median_ms: float
+    spread_ms: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`errors` and `pairs` are by the first model's output names; `layers` by the second model's tensors."""
+
+    first: str
+    second: str
+    ok: bool
+    errors: Mapping[str, float] = field(default_factory=dict)
+    pairs: Mapping[str, str] = field(default_factory=dict)
+    tolerance: float = 0.0
+    problem: str | None = None
+    divergence: Place | None = None
+    counterpart: Place | None = None
+    not_finite: tuple[Place, ...] = ()
+    layers: Mapping[str, float] = field(default_factory=dict)
+    latencies: tuple[Latency, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cause:
+    """`confirmed` means that the rule also fires on the user's model."""
+
+    rule: str
+    doc: str
+    confirmed: bool = False
+
+
+@dataclass(frozen=True)
+class Explanation:
+    causes: tuple[Cause, ...]
+    misfits: tuple[str, ...] = ()
+    call: str = ""

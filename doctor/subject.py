@@ -22,12 +22,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Tensor:
-    """A value inside a model, with the node that made it."""
+    """A value inside a model, with the node that made it and the names of the tensors that it read."""
 
     name: str
     node: str
     op: str
     value: np.ndarray
+    inputs: Sequence[str] = ()
 
 
 def pinned_array(name: str, content: Any, port: Port) -> np.ndarray:
@@ -44,7 +45,9 @@ def pinned_array(name: str, content: Any, port: Port) -> np.ndarray:
 
 def row_by_row(run: Callable[[list[Arrays]], list[Arrays]], feed: Arrays) -> Arrays:
     """The reference for a model whose batch size is baked in."""
-    singles = run([{name: array[row : row + 1] for name, array in feed.items()} for row in range(max(map(len, feed.values())))])
+    singles = run(
+        [{name: array[row : row + 1] for name, array in feed.items()} for row in range(max(map(len, feed.values())))]
+    )
     return {name: np.concatenate([np.atleast_1d(single[name]) for single in singles]) for name in singles[0]}
 
 
@@ -80,6 +83,10 @@ class Subject(ABC):
     @abstractmethod
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
         """The values inside the model, in the order of execution."""
+
+    @abstractmethod
+    def time(self, feed: Arrays, calls: int) -> list[float]:
+        """The seconds of each call in the source's framework, with its default settings."""
 
     def locate(self, trial: Trial) -> Culprit | None:
         """The node to blame for the untouched model's failure, if it can be found."""

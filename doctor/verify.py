@@ -1,6 +1,7 @@
 """The only place that says a model is right: loaded afresh, run twice, on inputs that the search did not use."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from doctor.candidate import Candidate
 from doctor.ports import Dims
@@ -20,6 +21,9 @@ class Proof:
     samples: int = 0
     shapes: dict[str, Dims] = field(default_factory=dict)
     resize_failure: str | None = None
+    # Set where the measure is not the usual one, as for `quantize`.
+    tolerance: float | None = None
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 class Verifier:

@@ -43,7 +43,11 @@ class KerasSource(Source):
     def stored_code(self) -> list[str]:
         """The layers that hold Python bytecode, or load another model from a path."""
         kinds = ("Lambda", "TFSMLayer", "TorchModuleWrapper")
-        return [str(entry["config"].get("name")) for entry in self.objects() if entry["class_name"] in kinds and isinstance(entry.get("config"), dict)]
+        return [
+            str(entry["config"].get("name"))
+            for entry in self.objects()
+            if entry["class_name"] in kinds and isinstance(entry.get("config"), dict)
+        ]
 
     def summary(self, hints: Hints) -> Summary:
         settings = self.config["config"]
@@ -51,9 +55,13 @@ class KerasSource(Source):
         inputs = []
         for position, layer in enumerate(layers):
             own = layer["config"]
-            if (shape := own.get("batch_shape") or own.get("batch_input_shape")) and (layer["class_name"] == "InputLayer" or not position):
+            if (shape := own.get("batch_shape") or own.get("batch_input_shape")) and (
+                layer["class_name"] == "InputLayer" or not position
+            ):
                 name = own["name"] if layer["class_name"] == "InputLayer" else f"{own['name']}_input"
-                inputs.append(Port(name, own.get("dtype") if isinstance(own.get("dtype"), str) else "float32", tuple(shape)))
+                inputs.append(
+                    Port(name, own.get("dtype") if isinstance(own.get("dtype"), str) else "float32", tuple(shape))
+                )
         ends = _layer_names(settings.get("output_layers")) if isinstance(settings, dict) else []
         outputs = tuple(map(Port, ends or [layer["config"]["name"] for layer in layers[-1:]]))
         operators = dict(Counter(layer["class_name"] for layer in layers).most_common())
@@ -71,7 +79,16 @@ def read_keras(path: Path) -> KerasSource:
         config, version = _from_archive(path) if zipfile.is_zipfile(path) else _from_hdf5(path)
         source = KerasSource(path, "keras", [path], json.loads(config), version)
         source.summary(Hints())
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise UnreadableModel(f"{path} is a damaged or truncated Keras file: {error}") from error
     return source
 
@@ -88,6 +105,9 @@ def _from_hdf5(path: Path) -> tuple[str, str]:
 
     with h5py.File(path, "r", locking=False) as file:
         if "model_config" not in file.attrs:
-            raise UnreadableModel(f"{path} holds weights but no architecture; build the model in code, load them and save it whole", "FILE005")
+            raise UnreadableModel(
+                f"{path} holds weights but no architecture; build the model in code, load them and save it whole",
+                "FILE005",
+            )
         version = file.attrs.get("keras_version", "unknown")
         return file.attrs["model_config"], version.decode() if isinstance(version, bytes) else str(version)

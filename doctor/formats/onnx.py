@@ -19,7 +19,7 @@ from doctor import limits
 from doctor.errors import UnreadableModel
 from doctor.formats import wire
 from doctor.formats.sniff import mapped
-from doctor.formats.source import Source
+from doctor.formats.source import Link, Source
 from doctor.hints import Hints
 from doctor.ports import Port
 from doctor.results import Summary
@@ -78,6 +78,13 @@ class OnnxSource(Source):
 
         return OnnxView(self.model, hints)
 
+    def links(self) -> list[Link]:
+        nodes = [node for node in self.model.graph.node if node.op_type != "Constant"]
+        makers = {name: label(node) for node in nodes for name in node.output}
+        return [
+            Link(label(node), node.op_type, [makers[name] for name in node.input if name in makers]) for node in nodes
+        ]
+
     def summary(self, hints: Hints) -> Summary:
         graph = self.model.graph
         weights = {tensor.name for tensor in graph.initializer}
@@ -113,6 +120,11 @@ def read_onnx(path: Path) -> OnnxSource:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             _link_external(source, tensor)
     return source
+
+
+def label(node: onnx.NodeProto) -> str:
+    """The name that the user finds the node by."""
+    return str(node.name or next(iter(node.output), node.op_type))
 
 
 def is_in_another_file(tensor: onnx.TensorProto) -> bool:
@@ -183,7 +195,11 @@ def _without_weights(content: mmap, start: int, end: int, message: str, depth: i
 
 def _extent(tensor: onnx.TensorProto) -> tuple[str, int, int | None]:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    return entries.get("location", ""), int(entries.get("offset", 0)), int(entries["length"]) if "length" in entries else None
+    return (
+        entries.get("location", ""),
+        int(entries.get("offset", 0)),
+        int(entries["length"]) if "length" in entries else None,
+    )
 
 
 def _link_external(source: OnnxSource, tensor: onnx.TensorProto) -> None:
@@ -200,7 +216,9 @@ def _link_external(source: OnnxSource, tensor: onnx.TensorProto) -> None:
         file, relative = source.path.parent / location, PurePosixPath(location.replace("\\", "/"))
         # In a Hugging Face cache the model and its data are both links into one folder of blobs.
         resolved = file.resolve()
-        inside = resolved.is_relative_to(source.path.parent.resolve()) or resolved.parent == source.path.resolve().parent
+        inside = (
+            resolved.is_relative_to(source.path.parent.resolve()) or resolved.parent == source.path.resolve().parent
+        )
         if relative.is_absolute() or ".." in relative.parts or not inside:
             raise UnreadableModel(f"{source.path} keeps weights outside its own folder, in {location}", "FILE009")
         if not file.is_file():

@@ -11,11 +11,6 @@ from doctor.hints import Hints
 from doctor.ports import Port
 
 
-def label(node: onnx.NodeProto) -> str:
-    """The name that the user finds the node by."""
-    return str(node.name or next(iter(node.output), node.op_type))
-
-
 def standard(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
@@ -74,7 +69,9 @@ class OnnxView:
     def _derived_from(self, sources: tuple[str, ...]) -> set[str]:
         derived = {"", *self.tensors}
         for node in self.nodes:
-            if node.op_type in sources or (node.input and derived.issuperset(node.input) and node.op_type not in ("If", "Loop", "Scan")):
+            if node.op_type in sources or (
+                node.input and derived.issuperset(node.input) and node.op_type not in ("If", "Loop", "Scan")
+            ):
                 derived.update(node.output)
         return derived
 
@@ -123,7 +120,11 @@ class OnnxView:
     @staticmethod
     def is_standard(node: onnx.NodeProto) -> bool:
         """Whether ONNX defines the operator at any opset."""
-        return isinstance(node.op_type, str) and isinstance(node.domain, str) and onnx.defs.has(node.op_type, standard(node.domain))
+        return (
+            isinstance(node.op_type, str)
+            and isinstance(node.domain, str)
+            and onnx.defs.has(node.op_type, standard(node.domain))
+        )
 
     def typed_operands(self, node: onnx.NodeProto) -> Iterator[tuple[onnx.defs.OpSchema.FormalParameter, str]]:
         """Each input of known type, as its formal parameter and ONNX's name for the type: `tensor(float)`."""

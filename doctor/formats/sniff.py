@@ -57,7 +57,11 @@ def sniff(path: Path) -> str:
         (head[8:10] == b'{"', "a safetensors file: weights with no graph; export the model to ONNX", "FILE006"),
         (head.startswith(b"GGUF"), "a GGUF file, which is for llama.cpp", "FILE006"),
         (head.startswith(b"\x93NUMPY"), "a numpy array; pass it with --data", "FILE006"),
-        (re.match(rb"\0\0\0\0[\1\2]\0\0\0.\0\0\0", head, re.DOTALL), f"a Darknet model, {_CAFFE_OR_DARKNET}", "FILE011"),
+        (
+            re.match(rb"\0\0\0\0[\1\2]\0\0\0.\0\0\0", head, re.DOTALL),
+            f"a Darknet model, {_CAFFE_OR_DARKNET}",
+            "FILE011",
+        ),
     ):
         if found:
             raise UnreadableModel(f"{path} is {what}", rule)

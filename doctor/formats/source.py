@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from doctor.hints import Hints
 from doctor.results import Summary
@@ -17,6 +17,14 @@ FORMAT_TITLES = {
     "saved-model": "TensorFlow SavedModel",
     "keras": "Keras model",
 }
+
+
+class Link(NamedTuple):
+    """A node, with the names of the nodes that it reads."""
+
+    name: str
+    op: str
+    sources: list[str]
 
 
 @dataclass
@@ -40,6 +48,10 @@ class Source(ABC):
     def view(self, hints: Hints) -> Any:
         """What this family's rules are given."""
         return self
+
+    def links(self) -> list[Link]:
+        """The graph's wiring, for drawings."""
+        return []
 
     @abstractmethod
     def summary(self, hints: Hints) -> Summary: ...

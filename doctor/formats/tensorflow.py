@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError
 from doctor import limits
 from doctor.errors import UnreadableModel, UsageError, unknown_name
 from doctor.formats.sniff import mapped, sniff
-from doctor.formats.source import Source
+from doctor.formats.source import Link, Source
 from doctor.formats.tensorflow_protos import GraphDef, MetaGraphDef, SavedModel
+from doctor.graphdef.graph import node_of
 from doctor.graphdef.view import GraphView
 from doctor.hints import Hints
 from doctor.results import Summary
@@ -35,12 +36,23 @@ class TensorFlowSource(Source):
     def view(self, hints: Hints) -> GraphView:
         return GraphView(self.graph, hints, self.signature, self.config, is_frozen=self.checkpoint is None)
 
+    def links(self) -> list[Link]:
+        return [Link(node.name, node.op, list(map(node_of, node.input))) for node in self.graph.node]
+
     def summary(self, hints: Hints) -> Summary:
         view = self.view(hints)
         operators = Counter(node.op for node in view.live_with_functions)
         versions = {"GraphDef": str(self.graph.versions.producer), **self.versions}
         others = tuple(name for name in view.ranked_outputs if name not in view.outputs.values())[:8]
-        return Summary(self.format, self.size, tuple(view.input_ports), tuple(view.output_ports), dict(operators.most_common()), versions, () if self.signature else others)
+        return Summary(
+            self.format,
+            self.size,
+            tuple(view.input_ports),
+            tuple(view.output_ports),
+            dict(operators.most_common()),
+            versions,
+            () if self.signature else others,
+        )
 
 
 def read_tensorflow(path: Path, kind: str, hints: Hints) -> TensorFlowSource:
@@ -72,7 +84,9 @@ def _parse(path: Path, message: Any, kind: str) -> Any:
         if not kind.endswith("text"):
             return message.FromString(memoryview(mapped(path)))
         if path.stat().st_size > limits.MAX_TEXT_GRAPH_BYTES:
-            raise UnreadableModel(f"{path} is past the limit of {limits.MAX_TEXT_GRAPH_BYTES >> 20} MiB for a text graph")
+            raise UnreadableModel(
+                f"{path} is past the limit of {limits.MAX_TEXT_GRAPH_BYTES >> 20} MiB for a text graph"
+            )
         return text_format.Merge(path.read_text(encoding="utf-8-sig"), message())
     except (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
         raise UnreadableModel(f"{path} is a damaged or truncated TensorFlow graph: {str(error)[:200]}") from error
@@ -100,7 +114,9 @@ def _checkpoint_prefix(path: Path) -> Path:
     if path.is_dir() or path.name == "checkpoint":
         indexes = sorted(folder.glob("*.index"))
         if len(indexes) != 1:
-            problem = "several checkpoints; name one" if indexes else "no SavedModel and no checkpoint; name the model's file"
+            problem = (
+                "several checkpoints; name one" if indexes else "no SavedModel and no checkpoint; name the model's file"
+            )
             raise UnreadableModel(f"{folder} is a folder with {problem}", "FILE004")
         path = indexes[0]
     return path.with_name(re.sub(r"\.(meta|index|data-\d+-of-\d+)$", "", path.name, flags=re.IGNORECASE))
@@ -115,7 +131,14 @@ def _read_checkpoint(path: Path, kind: str) -> TensorFlowSource:
     meta = _parse(meta_path, MetaGraphDef, "meta-graph")
     files = _checkpoint_files(prefix) if prefix != meta_path else []
     versions = {"TensorFlow": meta.meta_info_def.tensorflow_version}
-    return TensorFlowSource(meta_path, "checkpoint", [meta_path, *files], meta.graph_def, checkpoint=prefix if files else None, versions=versions)
+    return TensorFlowSource(
+        meta_path,
+        "checkpoint",
+        [meta_path, *files],
+        meta.graph_def,
+        checkpoint=prefix if files else None,
+        versions=versions,
+    )
 
 
 def _read_saved_model(path: Path, kind: str, hints: Hints) -> TensorFlowSource:
@@ -123,10 +146,18 @@ def _read_saved_model(path: Path, kind: str, hints: Hints) -> TensorFlowSource:
     if not metas:
         raise UnreadableModel(f"{path} is a SavedModel with no graph", "FILE007")
     # TF Hub's first format keeps its inference graph under no tag at all.
-    liked = [frozenset(hints.tags)] if hints.tags else [frozenset({"serve"}), frozenset(), *(metas if len(metas) == 1 else ())]
+    liked = (
+        [frozenset(hints.tags)]
+        if hints.tags
+        else [frozenset({"serve"}), frozenset(), *(metas if len(metas) == 1 else ())]
+    )
     if (meta := next((metas[tags] for tags in liked if tags in metas), None)) is None:
-        raise UsageError(f"choose one of the SavedModel's graphs with --tag: {'; '.join(','.join(sorted(tags)) for tags in metas)}")
-    signatures = {key: signature for key, signature in meta.signature_def.items() if not key.startswith("__saved_model")}
+        raise UsageError(
+            f"choose one of the SavedModel's graphs with --tag: {'; '.join(','.join(sorted(tags)) for tags in metas)}"
+        )
+    signatures = {
+        key: signature for key, signature in meta.signature_def.items() if not key.startswith("__saved_model")
+    }
     if hints.signature and hints.signature not in signatures:
         raise unknown_name("signature", hints.signature, signatures)
     keys = [hints.signature, "serving_default", "default", *(signatures if len(signatures) == 1 else ())]
@@ -134,9 +165,13 @@ def _read_saved_model(path: Path, kind: str, hints: Hints) -> TensorFlowSource:
     if signatures and signature is None:
         raise UsageError(f"choose one of the SavedModel's signatures with --signature: {', '.join(sorted(signatures))}")
     if not signatures and meta.HasField("object_graph_def"):
-        raise UnreadableModel(f"{path.parent} is a SavedModel with no signature; save it again with `signatures=`", "FILE007")
+        raise UnreadableModel(
+            f"{path.parent} is a SavedModel with no signature; save it again with `signatures=`", "FILE007"
+        )
     prefix = path.parent / "variables" / "variables"
     files = _checkpoint_files(prefix) if prefix.parent.is_dir() else []
     versions = {"TensorFlow": meta.meta_info_def.tensorflow_version}
     folder = path.parent if path.name in _SAVED_MODEL_FILES and path.parent.name else path
-    return TensorFlowSource(folder, "saved-model", [path, *files], meta.graph_def, None, prefix if files else None, signature, versions)
+    return TensorFlowSource(
+        folder, "saved-model", [path, *files], meta.graph_def, None, prefix if files else None, signature, versions
+    )

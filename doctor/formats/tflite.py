@@ -11,13 +11,15 @@ from ai_edge_litert import schema_py_generated as schema
 
 from doctor.errors import UnreadableModel
 from doctor.formats.sniff import mapped
-from doctor.formats.source import Source
+from doctor.formats.source import Link, Source
 from doctor.hints import Hints
 from doctor.ports import Port
 from doctor.results import Summary
 
 OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-DTYPES = {code: name.lower().replace("string", "str") for name, code in vars(schema.TensorType).items() if name.isupper()}
+DTYPES = {
+    code: name.lower().replace("string", "str") for name, code in vars(schema.TensorType).items() if name.isupper()
+}
 
 
 def text(name: bytes | None) -> str:
@@ -60,6 +62,9 @@ class TFLiteSource(Source):
                 label = text(outputs[0].name) if outputs else ""
                 yield Operator(operator_name(code), bool(code.customCode), code.version, label, inputs, outputs)
 
+    def links(self) -> list[Link]:
+        return [Link(op.label, op.name, [text(read.name) for read in op.inputs]) for op in self.operators()]
+
     def summary(self, hints: Hints) -> Summary:
         inputs, outputs = (tuple(port_of(*edge) for edge in self.edges(side).items()) for side in ("inputs", "outputs"))
         operators = dict(Counter(operator.name for operator in self.operators()).most_common())
@@ -98,5 +103,7 @@ def read_tflite(path: Path) -> TFLiteSource:
                 if buffer.offset + buffer.size > path.stat().st_size:
                     raise IndexError
     except (struct.error, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise UnreadableModel(f"{path} is a TFLite file that is truncated or damaged; download or copy it again") from error
+        raise UnreadableModel(
+            f"{path} is a TFLite file that is truncated or damaged; download or copy it again"
+        ) from error
     return source

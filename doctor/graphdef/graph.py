@@ -17,9 +17,27 @@ if TYPE_CHECKING:
 NodeDef = Any
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 PASS_THROUGH = ("Identity", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "Print")
-_VALUE_FIELDS = {"float32": "float_val", "float64": "double_val", "int64": "int64_val", "bool": "bool_val", "str": "string_val"}
+_VALUE_FIELDS = {
+    "float32": "float_val",
+    "float64": "double_val",
+    "int64": "int64_val",
+    "bool": "bool_val",
+    "str": "string_val",
+}
 _STORED_AS = {"quint8": "uint8", "qint8": "int8", "qint32": "int32", "str": "object"}
-_BOOLEAN = ("Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual", "All", "Any", "LogicalAnd", "LogicalOr", "LogicalNot")
+_BOOLEAN = (
+    "Less",
+    "LessEqual",
+    "Greater",
+    "GreaterEqual",
+    "Equal",
+    "NotEqual",
+    "All",
+    "Any",
+    "LogicalAnd",
+    "LogicalOr",
+    "LogicalNot",
+)
 
 
 def node_of(reference: str) -> str:

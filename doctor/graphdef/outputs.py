@@ -16,8 +16,29 @@ _TRAINING_SCOPE = re.compile(
     re.IGNORECASE,
 )
 _OUTPUT_NAME = re.compile(r"output|predict|prob|score|logit|detection|result|final|embedding", re.IGNORECASE)
-_LAYERS = ("Conv2D", "MatMul", "DepthwiseConv2dNative", "Conv3D", "Conv2DBackpropInput", "BatchMatMulV2", "PartitionedCall", "StatefulPartitionedCall")
-_NO_RESULT = (*VARIABLES, *PLACEHOLDERS, "Const", "Shape", "Rank", "Size", "Switch", "Merge", "Exit", "TensorArrayV3", "TensorArraySizeV3")
+_LAYERS = (
+    "Conv2D",
+    "MatMul",
+    "DepthwiseConv2dNative",
+    "Conv3D",
+    "Conv2DBackpropInput",
+    "BatchMatMulV2",
+    "PartitionedCall",
+    "StatefulPartitionedCall",
+)
+_NO_RESULT = (
+    *VARIABLES,
+    *PLACEHOLDERS,
+    "Const",
+    "Shape",
+    "Rank",
+    "Size",
+    "Switch",
+    "Merge",
+    "Exit",
+    "TensorArrayV3",
+    "TensorArraySizeV3",
+)
 
 
 def rank_outputs(graph: Graph, cuts: set[str]) -> tuple[list[str], list[str]]:
@@ -33,19 +54,31 @@ def rank_outputs(graph: Graph, cuts: set[str]) -> tuple[list[str], list[str]]:
         is_input = node.op in PLACEHOLDERS and graph.shape(node.name) != () and graph.dtype(node.name) != "bool"
         found = [roots.get(node_of(name), frozenset()) for name in inputs if name not in own]
         roots[node.name] = frozenset([tensor(node.name)] if is_input else own).union(*([] if is_input else found))
-        depth[node.name] = max((depth.get(name, 0) for name in before), default=0) + (node.op in _LAYERS and bool(roots[node.name]))
+        depth[node.name] = max((depth.get(name, 0) for name in before), default=0) + (
+            node.op in _LAYERS and bool(roots[node.name])
+        )
         is_computed = any(name in training and roots.get(name) and depth.get(name) for name in before)
         if _TRAINING_OP.search(node.op) or _TRAINING_SCOPE.search(node.name) or is_computed:
             training.add(node.name)
     if any("Apply" in graph.nodes[name].op for name in training):
         # Labels are the inputs that reach no layer.
-        features = frozenset().union(*(roots[node.name] for node in order if node.op in _LAYERS and node.name not in training and depth[node.name] == 1))
+        features = frozenset().union(
+            *(
+                roots[node.name]
+                for node in order
+                if node.op in _LAYERS and node.name not in training and depth[node.name] == 1
+            )
+        )
         training |= {node.name for node in order if features and roots[node.name] - features and depth[node.name]}
     useful = {node.name for node in order if node.name not in training and roots[node.name]}
     for node in reversed(order):
         if node.op in _NO_RESULT and not any(reader.name in useful for reader in graph.readers.get(node.name, ())):
             useful.discard(node.name)
-    ends = [node for node in order if node.name in useful and not any(r.name in useful for r in graph.readers.get(node.name, ()))]
+    ends = [
+        node
+        for node in order
+        if node.name in useful and not any(r.name in useful for r in graph.readers.get(node.name, ()))
+    ]
     deepest = max((depth[node.name] for node in ends), default=0)
 
     def score(node: NodeDef) -> float:

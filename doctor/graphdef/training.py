@@ -30,10 +30,16 @@ def find_dropouts(graph: Graph, nodes: list[NodeDef]) -> Iterator[Dropout]:
     """A scaled tensor under a random mask. Sampling that does not rescale is left alone."""
     for node in nodes:
         inputs = data_inputs(node)
-        pairs = (inputs, inputs[::-1]) if node.op == "Mul" else [inputs[:2]] if node.op in ("Select", "SelectV2") else ()
+        pairs = (
+            (inputs, inputs[::-1]) if node.op == "Mul" else [inputs[:2]] if node.op in ("Select", "SelectV2") else ()
+        )
         for pair in pairs:
             scaled = graph.producer(pair[1]) if len(pair) == 2 and _is_random_mask(graph, pair[0]) else None
-            if scaled is not None and scaled.op in ("Mul", "RealDiv", "Div") and len(operands := data_inputs(scaled)) == 2:
+            if (
+                scaled is not None
+                and scaled.op in ("Mul", "RealDiv", "Div")
+                and len(operands := data_inputs(scaled)) == 2
+            ):
                 yield Dropout(node.name, *operands)
 
 
@@ -65,7 +71,10 @@ def inference_settings(graph: Graph, outputs: list[str], fed: set[str], pins: di
             taken = branches.scalars.get(tensor(node.input[0]))
             branch = graph.functions.get(attr(node, "then_branch" if taken else "else_branch").func.name)
             live += branch.node_def if branch else ()
-        return sum(node.op.startswith("Random") or node.op in (*UPDATES, "SquaredDifference") or is_training_norm(node) for node in live)
+        return sum(
+            node.op.startswith("Random") or node.op in (*UPDATES, "SquaredDifference") or is_training_norm(node)
+            for node in live
+        )
 
     for node in scalars:
         if graph.dtype(name := tensor(node.name)) == "bool":

@@ -16,7 +16,9 @@ from doctor.ports import Port
 class GraphView:
     """`inputs` and `outputs` map the user's names to tensors. `config` is the text graph given beside a binary one."""
 
-    def __init__(self, proto: Any, hints: Hints, signature: Any = None, config: Any = None, is_frozen: bool = True) -> None:
+    def __init__(
+        self, proto: Any, hints: Hints, signature: Any = None, config: Any = None, is_frozen: bool = True
+    ) -> None:
         self.graph = Graph(proto)
         self.config = None if config is None else Graph(config)
         self.is_frozen = is_frozen
@@ -56,8 +58,12 @@ class GraphView:
             if name not in seen and (node := self.graph.producer(name)) is not None:
                 seen.add(name)
                 # A placeholder whose default is computed is there to be fed in place of that pipeline.
-                default = self.graph.producer(node.input[0]) if node.op == "PlaceholderWithDefault" and node.input else None
-                if PIPELINE.match(node.op) or (default is not None and self.graph.shape(name) != () and default.op != "Const"):
+                default = (
+                    self.graph.producer(node.input[0]) if node.op == "PlaceholderWithDefault" and node.input else None
+                )
+                if PIPELINE.match(node.op) or (
+                    default is not None and self.graph.shape(name) != () and default.op != "Const"
+                ):
                     found[name] = None
                 else:
                     pending += data_inputs(node)
@@ -66,7 +72,11 @@ class GraphView:
     @cached_property
     def fed(self) -> set[str]:
         signed = set(self._named_inputs.values()) - set(self.pins)
-        return {*self.given.values(), *self.pipeline_tensors, *(name for name in signed if self.graph.shape(name) != ())}
+        return {
+            *self.given.values(),
+            *self.pipeline_tensors,
+            *(name for name in signed if self.graph.shape(name) != ()),
+        }
 
     @cached_property
     def cuts(self) -> set[str]:
@@ -94,7 +104,9 @@ class GraphView:
 
     @cached_property
     def live_with_functions(self) -> list[NodeDef]:
-        return self.live + [node for function in self.graph.functions_of(self.live).values() for node in function.node_def]
+        return self.live + [
+            node for function in self.graph.functions_of(self.live).values() for node in function.node_def
+        ]
 
     @cached_property
     def dropouts(self) -> list[Dropout]:

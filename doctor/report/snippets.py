@@ -17,7 +17,9 @@ def _cpp_string(text: str) -> str:
 
 def templates(autoescape: bool = False) -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
-    environment = jinja2.Environment(loader=loader, autoescape=autoescape, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=autoescape, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
     environment.filters |= {"py": ascii, "cpp": _cpp_string}
     return environment
 

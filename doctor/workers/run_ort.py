@@ -61,7 +61,12 @@ def kernels() -> list[dict[str, Any]]:
     from onnxruntime.capi import _pybind_state as native
 
     return [
-        {"op": kernel.op_name, "domain": kernel.domain, "opsets": kernel.version_range, "types": kernel.type_constraints}
+        {
+            "op": kernel.op_name,
+            "domain": kernel.domain,
+            "opsets": kernel.version_range,
+            "types": kernel.type_constraints,
+        }
         for kernel in native.get_all_opkernel_def()
         if kernel.provider == "CPUExecutionProvider"
     ]

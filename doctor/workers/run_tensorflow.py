@@ -8,13 +8,13 @@ from typing import Any
 import tensorflow as tf
 
 from .calls import run_all
-from .tf_convert import inline_functions, optimise, tflite_to_onnx, to_onnx, to_tflite
+from .tf_convert import aware_to_tflite, inline_functions, optimise, sparsify, tflite_to_onnx, to_onnx, to_tflite
 from .tf_graphs import import_graph, parse, session_for
 from .tf_keras import evaluate_keras, keras_tensors, open_keras, trace_keras
 
 __all__ = [
     "evaluate_keras", "inline_functions", "keras_tensors", "open_keras", "optimise", "tflite_to_onnx", "to_onnx",
-    "to_tflite", "trace_keras",
+    "to_tflite", "trace_keras", "aware_to_tflite", "sparsify",
 ]  # fmt: skip
 _sessions: dict[str, Any] = {}
 
@@ -23,16 +23,22 @@ def version() -> str:
     return str(tf.__version__)
 
 
-def run(model: str, feeds: list[dict[str, Any]], outputs: list[str], states: list[dict[str, Any]], rounds: int) -> dict[str, Any]:
+def run(
+    model: str, feeds: list[dict[str, Any]], outputs: list[str], states: list[dict[str, Any]], rounds: int
+) -> dict[str, Any]:
     """A frozen graph from a file, as a target."""
-    with session_for(import_graph(parse(Path(model).read_bytes()))) as session:
+    with tf.compat.v1.Session(graph=import_graph(parse(Path(model).read_bytes()))) as session:
         return run_all(lambda feed: session.run(outputs, feed), feeds, outputs, states, rounds)
 
 
 def read_checkpoint(prefix: str, keys: list[str]) -> dict[str, Any]:
     """Read directly: the graph's own restore and init operators never run."""
     reader = tf.train.load_checkpoint(prefix)
-    return {key: reader.get_tensor(key) for key in keys if reader.has_tensor(key) and reader.get_variable_to_dtype_map()[key] != tf.string}
+    return {
+        key: reader.get_tensor(key)
+        for key in keys
+        if reader.has_tensor(key) and reader.get_variable_to_dtype_map()[key] != tf.string
+    }
 
 
 def describe(graph: bytes, tensors: list[str]) -> list[Any]:
@@ -49,7 +55,11 @@ def open_graph(key: str, graph: bytes, variables: dict[str, Any]) -> None:
         for name, value in variables.items():
             target, source = imported.get_tensor_by_name(name + ":0"), tf.compat.v1.placeholder(value.dtype)
             is_resource = target.dtype == tf.resource
-            resets.append(tf.raw_ops.AssignVariableOp(resource=target, value=source) if is_resource else tf.compat.v1.assign(target, source, validate_shape=False).op)
+            resets.append(
+                tf.raw_ops.AssignVariableOp(resource=target, value=source)
+                if is_resource
+                else tf.compat.v1.assign(target, source, validate_shape=False).op
+            )
             values[source] = value
     _sessions[key] = session_for(imported), resets, values
 
@@ -60,4 +70,6 @@ def evaluate(key: str, feeds: list[dict[str, Any]], outputs: list[str]) -> list[
     try:
         return [session.run(outputs, feed) for feed in feeds]
     except tf.errors.OpError as error:
-        raise RuntimeError(error.message.split("\n\n")[-1] if "Detected at node" in error.message else error.message) from None
+        raise RuntimeError(
+            error.message.split("\n\n")[-1] if "Detected at node" in error.message else error.message
+        ) from None

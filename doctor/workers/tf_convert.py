@@ -62,7 +62,9 @@ def _save_onnx(path: str, kept: dict[str, str], **options: Any) -> None:
     Path(path).write_bytes(model.SerializeToString())
 
 
-def to_onnx(graph: bytes, inputs: list[str], outputs: list[str], path: str, opset: int, kept: dict[str, str], fold: bool) -> None:
+def to_onnx(
+    graph: bytes, inputs: list[str], outputs: list[str], path: str, opset: int, kept: dict[str, str], fold: bool
+) -> None:
     parsed = _grappler(parse(graph), inputs + outputs, ["constfold", "dependency"]) if fold else parse(graph)
     imported = import_graph(parsed)
     with imported.as_default():
@@ -73,12 +75,36 @@ def tflite_to_onnx(model: str, path: str, opset: int, kept: dict[str, str]) -> N
     _save_onnx(path, kept, tf_graph=None, tflite_path=model, opset=opset)
 
 
-def to_tflite(graph: bytes, inputs: list[str], outputs: list[str], path: str, select_tf_ops: bool, allow_custom_ops: bool) -> None:
+def to_tflite(
+    graph: bytes, inputs: list[str], outputs: list[str], path: str, select_tf_ops: bool, allow_custom_ops: bool
+) -> None:
     parsed = parse(graph)
     wrapped = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(parsed, name=""), [])
-    function = wrapped.prune(*([wrapped.graph.get_tensor_by_name(name) for name in names] for names in (inputs, outputs)))
+    function = wrapped.prune(
+        *([wrapped.graph.get_tensor_by_name(name) for name in names] for names in (inputs, outputs))
+    )
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
-    converter.target_spec.supported_ops = {tf.lite.OpsSet.TFLITE_BUILTINS} | ({tf.lite.OpsSet.SELECT_TF_OPS} if select_tf_ops else set())
+    converter.target_spec.supported_ops = {tf.lite.OpsSet.TFLITE_BUILTINS} | (
+        {tf.lite.OpsSet.SELECT_TF_OPS} if select_tf_ops else set()
+    )
     converter.allow_custom_ops = allow_custom_ops
     converter.exclude_conversion_metadata = True
     Path(path).write_bytes(converter.convert())
+
+
+def aware_to_tflite(
+    graph: bytes, stats: dict[str, list[float]], outputs: list[str], path: str, dtype: str, default_range: list[float]
+) -> None:
+    imported = import_graph(parse(graph))
+    inputs, results = ([imported.get_tensor_by_name(name) for name in names] for names in (stats, outputs))
+    converter = tf.compat.v1.lite.TFLiteConverter(imported.as_graph_def(), inputs, results)
+    converter.inference_type = tf.as_dtype(dtype)
+    converter.quantized_input_stats = dict(zip(converter.get_input_arrays(), map(tuple, stats.values())))
+    converter.default_ranges_stats = tuple(default_range) or None
+    Path(path).write_bytes(converter.convert())
+
+
+def sparsify(path: str) -> None:
+    from tensorflow.lite.python import convert
+
+    Path(path).write_bytes(convert.mlir_sparsify(Path(path).read_bytes()))

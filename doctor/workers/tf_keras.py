@@ -34,8 +34,14 @@ def open_keras(path: str, inputs: list[str], outputs: list[str]) -> dict[str, An
         return {"layers": list(tensors)}
     fed = own_inputs if set(inputs) <= set(own_inputs) else {name: tensors[name] for name in inputs}
     fetched = {name: tensors[name] for name in outputs or own_outputs}
-    _models[path] = keras.Model(list(fed.values()), list(fetched.values())), {name: t for name, t in tensors.items() if name not in fed}
-    return {side: [[name, t.dtype, t.shape] for name, t in edge.items()] for side, edge in (("inputs", fed), ("outputs", fetched))}
+    _models[path] = (
+        keras.Model(list(fed.values()), list(fetched.values())),
+        {name: t for name, t in tensors.items() if name not in fed},
+    )
+    return {
+        side: [[name, t.dtype, t.shape] for name, t in edge.items()]
+        for side, edge in (("inputs", fed), ("outputs", fetched))
+    }
 
 
 def _drop_unknown_settings(path: str) -> None:
@@ -43,7 +49,14 @@ def _drop_unknown_settings(path: str) -> None:
     import h5py
     import keras
 
-    harmless = {"groups": 1, "time_major": False, "implementation": None, "kernel_initializer": None, "kernel_regularizer": None, "kernel_constraint": None}
+    harmless = {
+        "groups": 1,
+        "time_major": False,
+        "implementation": None,
+        "kernel_initializer": None,
+        "kernel_regularizer": None,
+        "kernel_constraint": None,
+    }
 
     def clean(entry: dict[str, Any]) -> dict[str, Any]:
         layer, settings = getattr(keras.layers, str(entry.get("class_name")), None), entry.get("config")
@@ -82,7 +95,12 @@ def keras_tensors(path: str, feed: list[Any]) -> list[Any]:
     names = {layer.name for layer in model.layers}
     inner = {name: tensor for name, tensor in tensors.items() if name in names}
     values = _call(keras.Model(model.inputs, list(inner.values())), list(map(tf.constant, feed)))
-    return [[name, type(tensor._keras_history.operation).__name__, value.numpy()] for (name, tensor), value in zip(inner.items(), values)]
+    found = []
+    for (name, tensor), value in zip(inner.items(), values):
+        layer, call, _ = tensor._keras_history
+        reads = [read._keras_history.operation.name for read in layer._inbound_nodes[call].input_tensors]
+        found.append([name, type(layer).__name__, value.numpy(), reads])
+    return found
 
 
 def trace_keras(path: str) -> dict[str, Any]:

@@ -13,7 +13,21 @@ from doctor_fixers.onnx.shaping import cast, indicator, move_axis
 
 _TRANSFORMS = ("RFFT", "IRFFT", "FFT", "IFFT", "RFFT2D", "IRFFT2D", "FFT2D", "IFFT2D")
 COMPLEX_OPS = (*_TRANSFORMS, "Complex", "ComplexAbs", "Angle", "Real", "Imag", "Conj")
-_MOVES = ("Reshape", "Transpose", "Slice", "Squeeze", "Unsqueeze", "Gather", "Expand", "Tile", "Split", "Pad", "ReduceSum", "ReduceMean", "Neg")
+_MOVES = (
+    "Reshape",
+    "Transpose",
+    "Slice",
+    "Squeeze",
+    "Unsqueeze",
+    "Gather",
+    "Expand",
+    "Tile",
+    "Split",
+    "Pad",
+    "ReduceSum",
+    "ReduceMean",
+    "Neg",
+)
 Pair = tuple[Value, Value]
 
 
@@ -56,7 +70,12 @@ def _computed(node: Node, inputs: list) -> list:  # type: ignore[type-arg]
         return remake(node, inputs)
     real, imaginary = _pair(inputs[0])
     if name in _MOVES:
-        return list(zip(*(remake(node, [side, *inputs[1:2 if name == "Pad" else None]]) for side in (real, imaginary)), strict=True))
+        return list(
+            zip(
+                *(remake(node, [side, *inputs[1 : 2 if name == "Pad" else None]]) for side in (real, imaginary)),
+                strict=True,
+            )
+        )
     if name in ("Add", "Sub", "Concat"):
         return [tuple(make(name, sides, node.attrs)[0] for sides in zip(*map(_pair, inputs), strict=True))]
     if name in ("Mul", "Div"):

@@ -26,7 +26,9 @@ from doctor_fixers.tensorflow.prepare import Frozen
 
 _OPSET = 17
 # tf2onnx lacks these, or maps only some of their uses.
-_KEPT = dict.fromkeys((*COMPLEX_OPS, "AudioSpectrogram", "Mfcc", "ExtractImagePatches", "Erfc", "DivNoNan"), "tensorflow")
+_KEPT = dict.fromkeys(
+    (*COMPLEX_OPS, "AudioSpectrogram", "Mfcc", "ExtractImagePatches", "Erfc", "DivNoNan"), "tensorflow"
+)
 _CONVERTED = Step("convert-to-onnx", "converted to ONNX with tf2onnx")
 
 
@@ -38,7 +40,9 @@ def _read(path: Path, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> 
     for value in graph.inputs:
         value.name, value.declared = keys.get(value.name, value.name), None
     try:
-        return sink_transposes(split_complex(replace(graph, outputs=[results[name] for name in outputs.values()], names=list(outputs))))
+        return sink_transposes(
+            split_complex(replace(graph, outputs=[results[name] for name in outputs.values()], names=list(outputs)))
+        )
     except Decline as reason:
         raise Unrepairable(f"its complex values cannot be computed as pairs of reals: {reason}") from reason
 
@@ -84,7 +88,10 @@ class OnnxDrafts:
 
     def _convert(self, pinned: bool, fold: bool) -> Draft:
         subject, shapes = self._evidence.subject, self._evidence.shapes
-        ports = [Port(p.name, p.dtype, shapes[p.name] if pinned else p.shape or (None,) * len(shapes[p.name])) for p in subject.inputs]
+        ports = [
+            Port(p.name, p.dtype, shapes[p.name] if pinned else p.shape or (None,) * len(shapes[p.name]))
+            for p in subject.inputs
+        ]
         piece, path = self._frozen.with_shapes(ports).piece, self._session.folder() / "converted.onnx"
         self._session.progress("converting to ONNX")
         self._session.worker("tensorflow").call(
@@ -114,7 +121,9 @@ class OnnxDrafts:
         if self._goal.custom_ops:
             return 0.0
         feed = feed | {state.name: np.zeros(state.shape, state.dtype) for state in draft.states}
-        graph = rebuild(draft.graph, inputs=[Value(value.dtype, feed[value.name].shape, value.name) for value in draft.graph.inputs])
+        graph = rebuild(
+            draft.graph, inputs=[Value(value.dtype, feed[value.name].shape, value.name) for value in draft.graph.inputs]
+        )
         try:
             known = evaluate(self._session, graph, {value: feed[value.name] for value in graph.inputs}, graph.outputs)
         except RuntimeFailure:

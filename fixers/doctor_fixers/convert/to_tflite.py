@@ -55,7 +55,9 @@ def _linking(model: schema.ModelT) -> str | None:
     names = sorted(operator_name(code) for code in model.operatorCodes if code.customCode)
     if not names:
         return None
-    library = "the Select TensorFlow ops (Flex) library" if all(name.startswith("Flex") for name in names) else "kernels"
+    library = (
+        "the Select TensorFlow ops (Flex) library" if all(name.startswith("Flex") for name in names) else "kernels"
+    )
     return f"the app must link {library} for {', '.join(names)}"
 
 

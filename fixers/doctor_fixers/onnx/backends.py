@@ -16,12 +16,15 @@ from doctor_fixers.onnx import save
 from doctor_fixers.onnx.build import inline, op
 from doctor_fixers.onnx.graph import NEWEST, Graph, Node, Value
 from doctor_fixers.onnx.shaping import as_float, exact_cast, part, reshape
+from doctor_fixers.onnx.types import in_float32
 
 # Lowerings are written in the operators that exist from this opset on.
 _LEAST_OPSET = 13
 
 
 class Backend(ABC):
+    has_only_float32 = False
+
     def __init__(self, target: Target, session: Session) -> None:
         self.target = target
         self.session = session
@@ -48,11 +51,17 @@ class Backend(ABC):
         arguments, bindings = [], []
         for source, fed in zip(graph.inputs, inputs, strict=True):
             reshaped = fed.shape != source.shape
-            typed = fed if fed.dtype == source.dtype else exact_cast(fed, source.dtype)
+            typed = (
+                fed
+                if fed.dtype == source.dtype or (self.has_only_float32 and source.is_float)
+                else exact_cast(fed, source.dtype)
+            )
             arguments.append(reshape(typed, source.dims) if reshaped else typed)
             dtype = None if fed.dtype is None or fed.dtype.kind == "O" else fed.dtype.name
             bindings.append(Binding(source.name, fed.name, reshape=tuple(fed.dims) if reshaped else None, dtype=dtype))
-        adapted = replace(graph, inputs=inputs, outputs=inline(graph, arguments))
+        adapted = replace(
+            graph, inputs=inputs, outputs=inline(graph, arguments, in_float32 if self.has_only_float32 else None)
+        )
         return replace(adapted, outputs=[self.fetched_as(value, adapted) for value in adapted.outputs]), bindings
 
     def candidate(self, graph: Graph, inputs: list[Binding]) -> Candidate:
@@ -72,7 +81,10 @@ class OnnxBackend(Backend):
     def __init__(self, target: Target, session: Session, source_opset: int, goal: Goal | None = None) -> None:
         super().__init__(target, session)
         self._goal = goal or Goal()
-        self.opset = self._goal.opset or self._choose_opset(min(max(source_opset, _LEAST_OPSET), NEWEST))
+        if self._goal.opset and not self._goal.is_least_opset:
+            self.opset = self._goal.opset
+        else:
+            self.opset = self._choose_opset(min(max(source_opset, self._goal.opset or 0, _LEAST_OPSET), NEWEST))
 
     def objection(self, node: Node) -> str | None:
         return save.objection(node, self.opset)
@@ -97,6 +109,10 @@ class OnnxBackend(Backend):
 
 class OpenCvBackend(OnnxBackend):
     """OpenCV 4 computes in float32, and turns a vector into a column at run time but not when it loads the model."""
+
+    @property
+    def has_only_float32(self) -> bool:  # type: ignore[override]
+        return self.target.is_float_only
 
     def objection(self, node: Node) -> str | None:
         if self.target.is_float_only:

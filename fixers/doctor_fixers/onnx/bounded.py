@@ -1,1 +1,2 @@
-def bound_sizes(graph): return None
+def bound_sizes(graph):
+    return None

@@ -118,7 +118,9 @@ class _Operators:
 op = _Operators()
 
 
-def inline(graph: Graph, arguments: Sequence[Value], rewrite: Rewrite | None = None, only: Container[Node] | None = None) -> list[Value]:
+def inline(
+    graph: Graph, arguments: Sequence[Value], rewrite: Rewrite | None = None, only: Container[Node] | None = None
+) -> list[Value]:
     """The graph's outputs for these inputs. `rewrite` may replace any node, or `only` some; repeated nodes are merged."""
     new: dict[Value, Value] = dict(zip(graph.inputs, arguments, strict=True))
     made: dict[Any, Sequence[Value]] = {}
@@ -129,7 +131,13 @@ def inline(graph: Graph, arguments: Sequence[Value], rewrite: Rewrite | None = N
         if (results := made.get(key)) is None:
             with origin(node.origin or _origin.get()):
                 rewritten = rewrite(current) if rewrite and (only is None or node in only) else None
-                results = as_list(rewritten) if rewritten is not None else node.outputs if current is node else remake(current)
+                results = (
+                    as_list(rewritten)
+                    if rewritten is not None
+                    else node.outputs
+                    if current is node
+                    else remake(current)
+                )
             if key:
                 made[key] = results
         for old, value in zip(node.outputs, results, strict=False):
@@ -144,7 +152,12 @@ def _identity(value: Value | None) -> Any:
     return value.array.tobytes() if value and is_small else value
 
 
-def rebuild(graph: Graph, rewrite: Rewrite | None = None, inputs: Sequence[Value] | None = None, only: Container[Node] | None = None) -> Graph:
+def rebuild(
+    graph: Graph,
+    rewrite: Rewrite | None = None,
+    inputs: Sequence[Value] | None = None,
+    only: Container[Node] | None = None,
+) -> Graph:
     """`inputs` may have other shapes, or be constants, which then leave the interface."""
     inputs = graph.inputs if inputs is None else inputs
     outputs = inline(graph, inputs, rewrite, only)

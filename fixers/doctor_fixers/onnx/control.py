@@ -41,7 +41,10 @@ def _merge(first: Value, second: Value) -> Value:
 
 def _specialise(body: Graph, formals: Sequence[Value], node: Node) -> Graph:
     inputs = [*map(_like, formals), *map(_like, captured(node))]
-    outer = [value if value.const is not None else inner for value, inner in zip(captured(node), inputs[len(formals) :], strict=True)]
+    outer = [
+        value if value.const is not None else inner
+        for value, inner in zip(captured(node), inputs[len(formals) :], strict=True)
+    ]
     return replace(body, inputs=inputs, outputs=inline(body, [*inputs[: len(formals)], *outer]))
 
 
@@ -72,5 +75,7 @@ def _scan(node: Node) -> list[Value]:
     outputs, stacked = list(map(_like, states)), body.outputs[len(states) :]
     for value, axis in zip(stacked, node.attr("scan_output_axes", [0] * len(stacked)), strict=True):
         place = 0 if value.shape is None else axis % (len(value.shape) + 1)
-        outputs.append(Value(value.dtype, None if value.shape is None else (*value.shape[:place], length, *value.shape[place:])))
+        outputs.append(
+            Value(value.dtype, None if value.shape is None else (*value.shape[:place], length, *value.shape[place:]))
+        )
     return outputs

@@ -32,7 +32,9 @@ def cut(model: onnx.ModelProto, hints: Hints) -> onnx.ModelProto:
 
     outputs = outputs or [value.name for value in graph.output]
     nodes = [graph.node[index] for index in live_nodes(graph.node, outputs, [*inputs, *pins])]
-    piece = onnx.GraphProto(name=graph.name, node=nodes, output=map(note, outputs), sparse_initializer=graph.sparse_initializer)
+    piece = onnx.GraphProto(
+        name=graph.name, node=nodes, output=map(note, outputs), sparse_initializer=graph.sparse_initializer
+    )
     for node in piece.node:
         node.output[:] = [f"{name}__cut" if name in inputs or name in pins else name for name in node.output]
     needed = live_nodes([*nodes, *(onnx.NodeProto(output=[name]) for name in own_inputs)], outputs, [*inputs, *pins])

@@ -144,7 +144,9 @@ def schema_of(op: str, opset: int = NEWEST) -> onnx.defs.OpSchema | None:
 @cache
 def defaults_of(op: str, opset: int = NEWEST) -> dict[str, Any]:
     attributes = schema.attributes if (schema := schema_of(op, opset)) else {}
-    given = {name: onnx.helper.get_attribute_value(a.default_value) for name, a in attributes.items() if a.default_value.type}
+    given = {
+        name: onnx.helper.get_attribute_value(a.default_value) for name, a in attributes.items() if a.default_value.type
+    }
     return {name: value.decode() if isinstance(value, bytes) else value for name, value in given.items()}
 
 
@@ -235,7 +237,9 @@ def _hashable(attr: Any) -> Any:
         return attr.dtype, attr.shape, attr.tobytes()
     if isinstance(attr, Graph):
         return tuple(node.signature for node in attr.nodes)
-    return tuple(attr) if isinstance(attr, list | tuple) else attr if isinstance(attr, int | float | str) else repr(attr)
+    return (
+        tuple(attr) if isinstance(attr, list | tuple) else attr if isinstance(attr, int | float | str) else repr(attr)
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,15 @@ from doctor import limits
 from doctor_fixers.onnx.graph import NEWEST, Node, Value, constant, schema_of
 from doctor_fixers.onnx.protos import node_proto, type_proto, value_of
 
-RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial", "Dropout"}
+RANDOM = {
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+    "Dropout",
+}
 _IMPORTS = [onnx.helper.make_opsetid("", NEWEST), onnx.helper.make_opsetid("ai.onnx.ml", 3)]
 _NUMPY: dict[str, Any] = {
     "Add": np.add,
@@ -51,7 +59,13 @@ def infer(node: Node, count: int) -> list[Value] | None:
             types = {name: type_proto(value) for name, value in typed.items()}
             found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=_IMPORTS)
             break
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError, IndexError):
+        except (
+            onnx.shape_inference.InferenceError,
+            onnx.checker.ValidationError,
+            ValueError,
+            RuntimeError,
+            IndexError,
+        ):
             data = {}
     unknown = Value(next((value.dtype for value in node.operands), None), None)
     outputs = [value_of(found[name]) if name in found and found[name].ByteSize() else unknown for name in proto.output]
@@ -78,7 +92,9 @@ def fold(node: Node, outputs: list[Value], most_bytes: int = limits.MAX_FOLDED_B
             results = [constant(array, value.dtype) for array, value in zip(arrays, outputs, strict=False)]
     except Exception:  # The reference operators raise anything at all for what they lack.
         return None
-    fits = all(not value.is_static or value.shape == result.shape for value, result in zip(outputs, results, strict=False))
+    fits = all(
+        not value.is_static or value.shape == result.shape for value, result in zip(outputs, results, strict=False)
+    )
     return results if fits and len(results) == len(outputs) else None
 
 
@@ -96,7 +112,12 @@ def _evaluate(node: Node, outputs: list[Value]) -> Any:
         return [np.concatenate(arrays, node.attr("axis"))]  # type: ignore[arg-type]
     if node.op == "Gather":
         return [np.take(first, node[1].array, node.attr("axis"))]
-    if node.op == "Cast" and first.dtype.kind in "biuf" and outputs[0].dtype.isbuiltin == 1 and outputs[0].dtype != object:
+    if (
+        node.op == "Cast"
+        and first.dtype.kind in "biuf"
+        and outputs[0].dtype.isbuiltin == 1
+        and outputs[0].dtype != object
+    ):
         return [first.astype(outputs[0].dtype)]
     from onnx.reference import ReferenceEvaluator
 

@@ -66,24 +66,35 @@ def _through_unit_axes(node: Node, perm: Sequence[int]) -> Results:
     """A reshape that adds or drops one axis of length 1, as around a one-dimensional convolution."""
     source, before, after = node[0].node[0], node[0].dims, node.output.dims  # type: ignore[index]
     longer, shorter = sorted((before, after), key=len, reverse=True)
-    places = [axis for axis in range(2, len(longer)) if longer[axis] == 1 and longer[:axis] + longer[axis + 1 :] == shorter]
+    places = [
+        axis for axis in range(2, len(longer)) if longer[axis] == 1 and longer[:axis] + longer[axis + 1 :] == shorter
+    ]
     require(places and perm[1] == len(perm) - 1 and len(after) in (3, 4))
-    return op.Transpose(reshape(source, [after[0], *after[2:], after[1]]), perm=TO_NCHW if len(after) == 4 else (0, 2, 1))
+    return op.Transpose(
+        reshape(source, [after[0], *after[2:], after[1]]), perm=TO_NCHW if len(after) == 4 else (0, 2, 1)
+    )
 
 
 def transposed_inputs(graph: Graph, names: Sequence[str], perm: Sequence[int]) -> Graph:
     """The graph for callers that transpose these inputs themselves."""
     inputs = [
-        Value(value.dtype, tuple(value.shape[axis] for axis in perm), value.name) if value.name in names and value.shape else value
+        Value(value.dtype, tuple(value.shape[axis] for axis in perm), value.name)
+        if value.name in names and value.shape
+        else value
         for value in graph.inputs
     ]
-    arguments = [new if new is old else op.Transpose(new, perm=inverse(perm)) for new, old in zip(inputs, graph.inputs, strict=True)]
+    arguments = [
+        new if new is old else op.Transpose(new, perm=inverse(perm))
+        for new, old in zip(inputs, graph.inputs, strict=True)
+    ]
     return sink_transposes(replace(graph, inputs=inputs, outputs=inline(graph, arguments)))
 
 
 def transposed_outputs(graph: Graph, names: Sequence[str], perm: Sequence[int]) -> Graph:
     outputs = zip(graph.outputs, graph.names, strict=True)
-    return replace(graph, outputs=[op.Transpose(value, perm=perm) if name in names else value for value, name in outputs])
+    return replace(
+        graph, outputs=[op.Transpose(value, perm=perm) if name in names else value for value, name in outputs]
+    )
 
 
 def picture_inputs(graph: Graph, channel_axis: int) -> list[str]:
@@ -92,7 +103,10 @@ def picture_inputs(graph: Graph, channel_axis: int) -> list[str]:
     return [
         value.name
         for value in graph.inputs
-        if convolves and value.shape and value.rank == 4 and (value.shape[channel_axis] or 5) <= 4 < (value.shape[2] or 5)
+        if convolves
+        and value.shape
+        and value.rank == 4
+        and (value.shape[channel_axis] or 5) <= 4 < (value.shape[2] or 5)
     ]
 
 

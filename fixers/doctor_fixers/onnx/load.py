@@ -12,7 +12,8 @@ import onnx
 from doctor import limits
 from doctor.candidate import Step
 from doctor.errors import Unrepairable
-from doctor.formats.onnx_view import label, standard
+from doctor.formats.onnx import label
+from doctor.formats.onnx_view import standard
 from doctor_fixers.onnx.build import make, origin
 from doctor_fixers.onnx.graph import Decline, Graph, Value, constant, schema_of
 from doctor_fixers.onnx.opsets import upgrade
@@ -56,7 +57,9 @@ class Loader:
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         return Graph(inputs, outputs, [value.name for value in model.graph.output], self._opsets, metadata)
 
-    def call(self, function: onnx.FunctionProto, inputs: Sequence[Value | None], attrs: Mapping[str, Any], count: int) -> list[Value]:
+    def call(
+        self, function: onnx.FunctionProto, inputs: Sequence[Value | None], attrs: Mapping[str, Any], count: int
+    ) -> list[Value]:
         """The function's first `count` outputs."""
         scope = {name: value for name, value in zip(function.input, inputs, strict=False) if value}
         absent = set(function.input) - set(scope)
@@ -137,7 +140,11 @@ class Loader:
         if graphs:
             return self._control(node, inputs, attrs, outputs, scope, references)
         if (schema := schema_of(name)) and len(schema.outputs) >= len(outputs):
-            while len(outputs) > 1 and node.output[len(outputs) - 1] not in used and schema.outputs[len(outputs) - 1].option == _OPTIONAL:
+            while (
+                len(outputs) > 1
+                and node.output[len(outputs) - 1] not in used
+                and schema.outputs[len(outputs) - 1].option == _OPTIONAL
+            ):
                 outputs.pop()
         if name == "Dropout":
             return self._dropout(node, inputs, len(outputs))
@@ -234,7 +241,9 @@ def live_nodes(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], given: S
     return sorted(live)
 
 
-def load(model: onnx.ModelProto, array: Callable[[onnx.TensorProto], np.ndarray] = onnx.numpy_helper.to_array) -> tuple[Graph, list[Step]]:
+def load(
+    model: onnx.ModelProto, array: Callable[[onnx.TensorProto], np.ndarray] = onnx.numpy_helper.to_array
+) -> tuple[Graph, list[Step]]:
     opsets = {standard(entry.domain): entry.version for entry in model.opset_import}
     loader = Loader(opsets, array, model.functions)
     return loader.graph(model), loader.steps

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,6 @@ from doctor_fixers.onnx.build import rebuild
 from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
 from doctor_fixers.onnx.probe import Known, evaluate, probe
 from doctor_fixers.onnx.search import Failure, Search, Stuck
-
 
 # A fusion spans a few nodes, so a stretch starts this far before the first node that is in doubt.
 _MARGIN = 24
@@ -25,7 +25,11 @@ def stretch(graph: Graph, start: int, stop: int) -> Graph:
     inside = set(nodes)
     read = [v for node in nodes for v in node.outputs if any(user not in inside for user in graph.users.get(v, ()))]
     piece = graph.giving([value for value in read if value.dtype is not None])
-    return replace(piece, inputs=list({v: None for node in nodes for v in node.variables if v.node not in inside})) if start else piece
+    return (
+        replace(piece, inputs=list({v: None for node in nodes for v in node.variables if v.node not in inside}))
+        if start
+        else piece
+    )
 
 
 class _Locator:
@@ -37,10 +41,18 @@ class _Locator:
         values = evaluate(self.search.backend.session, self.graph, self.known, piece.outputs)
         inputs = [Value(value.dtype, value.shape, f"x{index}") for index, value in enumerate(piece.inputs)]
         fed = {new: values[old] for new, old in zip(inputs, piece.inputs, strict=True)}
-        return rebuild(piece, inputs=inputs), fed, [value.const if value.const is not None else values[value] for value in piece.outputs]
+        return (
+            rebuild(piece, inputs=inputs),
+            fed,
+            [value.const if value.const is not None else values[value] for value in piece.outputs],
+        )
 
     def verdict(self, piece: Graph, fed: Known, expected: list[np.ndarray]) -> Outcome:
-        return probe(self.search.backend, piece, fed, expected, self.tolerance, whole=True) if expected else Outcome("works")
+        return (
+            probe(self.search.backend, piece, fed, expected, self.tolerance, whole=True)
+            if expected
+            else Outcome("works")
+        )
 
     def fails(self, start: int, stop: int) -> bool:
         self.search.check_deadline()
@@ -49,7 +61,10 @@ class _Locator:
     def first_failing_stretch(self) -> tuple[int, int]:
         """Short stretches are cheap, but can miss a fault that needs all that comes before."""
         inner = [value for node in self.graph.nodes for value in node.outputs]
-        if all(v.is_static and v.dtype is not None for v in inner) and sum(v.size for v in inner) < _MOST_TRACED_ELEMENTS:
+        if (
+            all(v.is_static and v.dtype is not None for v in inner)
+            and sum(v.size for v in inner) < _MOST_TRACED_ELEMENTS
+        ):
             self.known = evaluate(self.search.backend.session, self.graph, self.known, inner)
             start, stop = self._bisect(_MARGIN)
             if self.fails(start, stop):
@@ -68,10 +83,19 @@ class _Locator:
         return shorter if shorter == start or self.fails(shorter, broken) else start, broken
 
 
+def _failing_input(search: Search, graph: Graph, feeds: Sequence[Known], tolerance: float) -> _Locator | None:
+    locators = (_Locator(search, graph, known, tolerance) for known in feeds if graph.nodes)
+    return next((locator for locator in locators if locator.fails(0, len(graph.nodes))), None)
+
+
+def first_failing_node(search: Search, graph: Graph, feeds: Sequence[Known], tolerance: float) -> Node | None:
+    locator = _failing_input(search, graph, feeds, tolerance)
+    return graph.nodes[locator.first_failing_stretch()[1] - 1] if locator else None
+
+
 def repair_in_context(search: Search, graph: Graph, feeds: list[Known], tolerance: float) -> Graph | None:
     """Lower the first node at which the model goes wrong. None if it goes wrong nowhere; Stuck if nothing helps."""
-    locators = (_Locator(search, graph, known, tolerance) for known in feeds)
-    if not graph.nodes or not (locator := next((each for each in locators if each.fails(0, len(graph.nodes))), None)):
+    if not (locator := _failing_input(search, graph, feeds, tolerance)):
         return None
     start, stop = locator.first_failing_stretch()
     broken, fed, expected = locator.standalone(stretch(graph, start, stop))

@@ -33,7 +33,11 @@ class Lowering:
     limit: Callable[[Node], str | None] | str | None = None
 
     def apply(self, node: Node) -> list[Value]:
-        results = self.rewrite(node)
+        try:
+            results = self.rewrite(node)
+        except (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError) as error:
+            # A branch that is never taken may hold a node whose shapes make no sense.
+            raise Decline(f"the node is malformed: {error}") from error
         if results is None or len(results := as_list(results)) < len(node.outputs):
             raise Decline("it does not apply")
         return results[: len(node.outputs)]

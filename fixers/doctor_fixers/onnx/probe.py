@@ -33,7 +33,9 @@ def evaluate(session: Session, graph: Graph, known: Known, wanted: Sequence[Valu
     try:
         save.save(piece, folder / "model.onnx", save.lowest_opset(piece, _EVALUATION_OPSET))
         feed = {value.name: known[value] for value in piece.inputs}
-        reply = session.worker("ort").call("run", model=str(folder / "model.onnx"), feeds=[feed], outputs=names, optimise=False)
+        reply = session.worker("ort").call(
+            "run", model=str(folder / "model.onnx"), feeds=[feed], outputs=names, optimise=False
+        )
     except Decline as reason:
         raise RuntimeFailure(str(reason)) from reason
     finally:
@@ -44,12 +46,20 @@ def evaluate(session: Session, graph: Graph, known: Known, wanted: Sequence[Valu
 def isolate(node: Node) -> tuple[Graph, Node]:
     """A graph of this node alone. Its inputs stand for `node.variables`, in order."""
     inputs = {old: Value(old.dtype, old.shape, f"x{index}", old.declared) for index, old in enumerate(node.variables)}
-    alone = replace(node, inputs=tuple(value and inputs.get(value, value) for value in node.inputs)).giving(node.outputs)
+    alone = replace(node, inputs=tuple(value and inputs.get(value, value) for value in node.inputs)).giving(
+        node.outputs
+    )
     return Graph(list(inputs.values()), alone.outputs), alone
 
 
 def probe(
-    backend: Backend, graph: Graph, known: Known | None, expected: Sequence[np.ndarray], tolerance: float, whole: bool = False, exact_shapes: bool = True
+    backend: Backend,
+    graph: Graph,
+    known: Known | None,
+    expected: Sequence[np.ndarray],
+    tolerance: float,
+    whole: bool = False,
+    exact_shapes: bool = True,
 ) -> Outcome:
     """The target's verdict on a piece. With no values, only whether it loads."""
     try:
@@ -61,7 +71,9 @@ def probe(
         feeds = [] if known is None else [{value.name: known[value] for value in graph.inputs}]
         # Some of OpenCV's layers go wrong only on the second call.
         rounds = 2 if backend.target.runtime == "opencv" else 1
-        results, _ = candidate.run(backend.worker, feeds, rounds, seconds=limits.CALL_SECONDS if whole else limits.PROBE_SECONDS)
+        results, _ = candidate.run(
+            backend.worker, feeds, rounds, seconds=limits.CALL_SECONDS if whole else limits.PROBE_SECONDS
+        )
     except RuntimeFailure as failure:
         return Outcome(failure.kind, str(failure))
     finally:

@@ -33,7 +33,9 @@ def value_of(proto: onnx.TypeProto, name: str = "") -> Value:
     if not proto.HasField("tensor_type"):
         return Value(None, None, name, proto)
     tensor = proto.tensor_type
-    shape = tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim)
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim
+    )
     return Value(dtype_of(tensor.elem_type), shape if tensor.HasField("shape") else None, name)
 
 
@@ -54,4 +56,6 @@ def node_proto(op: str, inputs: list[str], outputs: list[str], attrs: Any, name:
     while inputs and not inputs[-1] and op != "Loop":
         inputs = inputs[:-1]
     attributes = [attribute_proto(op, key, content) for key, content in sorted(attrs.items())]
-    return onnx.NodeProto(op_type=op_type, domain=domain or None, name=name, input=inputs, output=outputs, attribute=attributes)
+    return onnx.NodeProto(
+        op_type=op_type, domain=domain or None, name=name, input=inputs, output=outputs, attribute=attributes
+    )

@@ -16,7 +16,7 @@ from doctor_fixers.onnx import layout, save
 from doctor_fixers.onnx.backends import Backend, OnnxBackend, OpenCvBackend
 from doctor_fixers.onnx.build import rebuild
 from doctor_fixers.onnx.graph import Decline, Graph, Value, constant
-from doctor_fixers.onnx.locate import repair_in_context
+from doctor_fixers.onnx.locate import first_failing_node, repair_in_context
 from doctor_fixers.onnx.probe import Known, isolate
 from doctor_fixers.onnx.search import Search, Stuck
 
@@ -54,16 +54,47 @@ def candidates(trial: Trial, draft_at: Callable[[bool], Draft | None]) -> Iterat
             yield from _Attempt(trial, backend, draft).candidates(is_last)
 
 
+def locate(trial: Trial, draft: Draft) -> Culprit | None:
+    """The first node that the runtime fails alone, or else the one at which the model goes wrong."""
+    graph = _pin_shapes(draft, trial.evidence.shapes, trial).graph
+    if not (backend := backend_for(trial, graph)):
+        return None
+    search, feeds = (
+        Search(backend, probing=True),
+        [{value: feed[value.name] for value in graph.inputs} for feed in trial.batch.feeds],
+    )
+    try:
+        if failing := next(search.failing(graph, feeds[0]), None):
+            return Culprit(f"{failing[0]} fails alone: {failing[1]}", failing[0].origin, failing[0].name)
+        if not any(map(backend.objection, graph.nodes)) and (
+            node := first_failing_node(search, graph, feeds, trial.evidence.tolerance)
+        ):
+            return Culprit(f"{node} works alone, and fails after the nodes before it", node.origin, node.name)
+    except RuntimeFailure:
+        pass
+    return None
+
+
 def asked_shapes(trial: Trial) -> dict[str, Shape]:
     """The shapes that the user fixed with --input."""
     subject = trial.evidence.subject
-    return {port.name: tuple(shape) for name, shape in subject.hints.inputs.items() if shape and (port := subject.input_named(name))}
+    return {
+        port.name: tuple(shape)
+        for name, shape in subject.hints.inputs.items()
+        if shape and (port := subject.input_named(name))
+    }
 
 
 def pinning_step(trial: Trial, shapes: Mapping[str, Shape]) -> Step | None:
-    opened = [port.name for port in trial.evidence.subject.inputs if port.name in shapes and port.shape != shapes[port.name]]
+    opened = [
+        port.name for port in trial.evidence.subject.inputs if port.name in shapes and port.shape != shapes[port.name]
+    ]
     listed = ", ".join(f"`{name}` {show_shape(shapes[name])}" for name in opened)
-    limit = f"it takes only {listed}; choose another shape with --input NAME=SHAPE" if set(opened) - set(asked_shapes(trial)) else None
+    limit = (
+        f"it takes only {listed}; choose another shape with --input NAME=SHAPE"
+        if set(opened) - set(asked_shapes(trial))
+        else None
+    )
     return Step("pin-shapes", f"fixed {listed}, and folded the size computations", limit=limit) if opened else None
 
 
@@ -81,7 +112,10 @@ def _drafts(trial: Trial, draft_at: Callable[[bool], Draft | None]) -> Iterator[
         from doctor_fixers.onnx.bounded import bound_sizes
 
         if bounded := bound_sizes((narrowed or draft).graph):
-            yield (narrowed or draft).then(bounded, Step("bound-sizes", "padded data-dependent sizes to their bounds")), True
+            yield (
+                (narrowed or draft).then(bounded, Step("bound-sizes", "padded data-dependent sizes to their bounds")),
+                True,
+            )
 
 
 def _pin_shapes(draft: Draft, shapes: Mapping[str, Shape], trial: Trial) -> Draft:
@@ -174,9 +208,15 @@ class _Attempt:
 
     def _writing_step(self) -> Step:
         fed = {value.name: value.dtype for value in self.graph.inputs}
-        narrowed = [v for v in self.draft.graph.inputs if v.dtype != fed[v.name] and v.dtype.itemsize > (4 if v.is_float else 2)]
+        narrowed = [
+            v for v in self.draft.graph.inputs if v.dtype != fed[v.name] and v.dtype.itemsize > (4 if v.is_float else 2)
+        ]
         listed = ", ".join(f"`{value.name}`" for value in narrowed)
-        limit = f"{listed} is fed as float32: about 7 digits, and whole numbers exact up to 16,777,216" if listed else None
+        limit = (
+            f"{listed} is fed as float32: about 7 digits, and whole numbers exact up to 16,777,216" if listed else None
+        )
+        if self.backend.has_only_float32 and any(node.output.dtype == np.float64 for node in self.draft.graph.nodes):
+            limit = limit or "float64 is computed in float32: about 7 digits remain"
         if isinstance(self.backend, OnnxBackend):
             return Step("write-onnx", f"wrote ONNX at opset {self.backend.opset}, with constants folded", limit=limit)
         return Step("write-tflite", "wrote TFLite with built-in operators only", limit=limit)
@@ -199,7 +239,10 @@ class _Attempt:
         rng = np.random.default_rng(0)
         states: Arrays = {s.name: rng.uniform(-0.5, 0.5, s.shape).astype(s.dtype) for s in self.draft.states}
         return [
-            {value: port.apply((feed | states)[port.source]) for value, port in zip(self.graph.inputs, self.inputs, strict=True)}
+            {
+                value: port.apply((feed | states)[port.source])
+                for value, port in zip(self.graph.inputs, self.inputs, strict=True)
+            }
             for feed in self.trial.batch.feeds
         ]
 

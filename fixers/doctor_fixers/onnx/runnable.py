@@ -23,5 +23,7 @@ def make_runnable(graph: Graph, session: Session) -> tuple[Graph, list[Step]]:
         if schema_of(node.op):
             raise Unrepairable(str(stuck), node.origin) from stuck
         advice = "cut the model around it with --input or --output, or pass its library with --custom-op-library"
-        raise Unrepairable(f"`{node.op}` is no ONNX operator, and has no lowering for {node}", node.origin, advice) from stuck
+        raise Unrepairable(
+            f"`{node.op}` is no ONNX operator, and has no lowering for {node}", node.origin, advice
+        ) from stuck
     return settled, search.steps

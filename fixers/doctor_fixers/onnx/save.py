@@ -103,7 +103,9 @@ def save(graph: Graph, path: Path, opset: int, goal: Goal | None = None) -> None
     writer = _Writer(graph, opset)
     body = writer.graph(graph, {value: value.name for value in graph.inputs}, len(graph.inputs), output_names(graph))
     imports = [onnx.helper.make_opsetid("", opset)]
-    model = onnx.ModelProto(ir_version=max(4, onnx.helper.find_min_ir_version_for(imports)), producer_name="model-doctor")
+    model = onnx.ModelProto(
+        ir_version=max(4, onnx.helper.find_min_ir_version_for(imports)), producer_name="model-doctor"
+    )
     model.opset_import.extend(imports)
     for domain in sorted(writer.domains - {""}):
         model.opset_import.add(domain=domain, version=graph.opsets.get(domain, 1))

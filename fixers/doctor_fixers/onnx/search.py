@@ -86,7 +86,10 @@ class Search:
         known = evaluate(self.backend.session, graph, known, [v for n in nodes for v in (*n.variables, *n.outputs)])
         for node in nodes:
             piece, _, inputs, expected = _alone(node, known)
-            if not self.backend.objection(node) and not (outcome := probe(self.backend, piece, inputs, expected, 1e-3)).works:
+            if (
+                not self.backend.objection(node)
+                and not (outcome := probe(self.backend, piece, inputs, expected, 1e-3)).works
+            ):
                 yield node, outcome
 
     def _plan_all(self, graph: Graph, nodes: list[Node], known: Known | None) -> None:
@@ -132,7 +135,9 @@ class Search:
                 tried.append(f"{lowering.id}, which needs {reason}")
                 continue
             computed = self.probing and lowered.nodes
-            result = probe(self.backend, lowered, inputs, expected, 10 * _NODE_TOLERANCE) if computed else Outcome("works")
+            result = (
+                probe(self.backend, lowered, inputs, expected, 10 * _NODE_TOLERANCE) if computed else Outcome("works")
+            )
             if result.works:
                 return lowering
             tried.append(f"{lowering.id}: {result}")
@@ -144,7 +149,11 @@ class Search:
     def _melts_away(self, node: Node) -> bool:
         """For OpenCV 4, vectors only exist between reshapes, which merge once both neighbours are lowered."""
         ends = (node.input(0), node.output)
-        return self.backend.target.is_float_only and node.op == "Reshape" and any(v and v.is_static and v.rank < 2 for v in ends)
+        return (
+            self.backend.target.is_float_only
+            and node.op == "Reshape"
+            and any(v and v.is_static and v.rank < 2 for v in ends)
+        )
 
     def options(self, node: Node, in_context: bool = False) -> list[Lowering]:
         options = [entry for entry in lowerings_for(node) if in_context or entry.stage != Stage.CONTEXT]
@@ -155,7 +164,9 @@ class Search:
         return options
 
     def _settle_bodies(self, node: Node) -> Results:
-        self._inner = self._inner or Search(self.backend, self.probing and self.backend.target.runtime == "ort", self.check_deadline)
+        self._inner = self._inner or Search(
+            self.backend, self.probing and self.backend.target.runtime == "ort", self.check_deadline
+        )
         try:
             bodies = {name: self._inner.settle(body, None) for name, body in node.bodies.items()}
         except Stuck as reason:

@@ -25,7 +25,6 @@ from doctor_fixers.onnx.graph import Graph, schema_of
 from doctor_fixers.onnx.load import TRAINING_FIXER, load
 from doctor_fixers.onnx.probe import evaluate
 from doctor_fixers.onnx.runnable import make_runnable
-from doctor_fixers.onnx.search import Search
 
 
 class OnnxSubject(Subject):
@@ -64,20 +63,20 @@ class OnnxSubject(Subject):
         graph = self.draft.graph
         inner = [value for node in graph.nodes for value in node.outputs]
         known = evaluate(self.session, graph, {value: feed[value.name] for value in graph.inputs}, inner)
-        return [Tensor(v.name, v.node.origin, v.node.name, known[v]) for v in inner if v.node and v in known]
+        return [
+            Tensor(v.name, v.node.origin, v.node.name, known[v], [read.name for read in v.node.variables])
+            for v in inner
+            if v.node and v in known
+        ]
+
+    def time(self, feed: Arrays, calls: int) -> list[float]:
+        return self._reference[0].run(self.session.worker("ort"), [feed], calls)[1]
 
     def locate(self, trial: Trial) -> Culprit | None:
         try:
-            graph = self.draft.graph
-            if not (backend := route.backend_for(trial, graph)):
-                return None
-            feed = trial.batch.feeds[0]
-            failing = Search(backend, probing=True).failing(graph, {value: feed[value.name] for value in graph.inputs})
-            return next((Culprit(f"{node} fails alone: {outcome}", node.origin) for node, outcome in failing), None)
+            return route.locate(trial, self.draft)
         except Unrepairable as error:
             return Culprit(str(error), error.node)
-        except RuntimeFailure:
-            return None
 
     def constant_outputs(self) -> set[str]:
         graph = self._loaded[0]
@@ -112,7 +111,9 @@ class OnnxSubject(Subject):
 
     def _as_given(self) -> Candidate:
         folder = copy_files(self.session, {**self.source.external, "model.onnx": self.source.path})
-        inputs = tuple(Binding(port.name, port.name, dtype=port.dtype if port.dtype != "str" else None) for port in self.inputs)
+        inputs = tuple(
+            Binding(port.name, port.name, dtype=port.dtype if port.dtype != "str" else None) for port in self.inputs
+        )
         return Candidate(folder, "model.onnx", inputs, tuple(Binding(port.name, port.name) for port in self.outputs))
 
     @cached_property
@@ -126,7 +127,10 @@ class OnnxSubject(Subject):
     @cached_property
     def _reference(self) -> tuple[Candidate, list[Step]]:
         """The user's file if it loads and is in inference mode; else the graph after the fewest repairs."""
-        may_train = any(node.op_type in ("Dropout", "BatchNormalization") and (len(node.output) > 1 or len(node.input) == 3) for node in all_nodes(self._model))
+        may_train = any(
+            node.op_type in ("Dropout", "BatchNormalization") and (len(node.output) > 1 or len(node.input) == 3)
+            for node in all_nodes(self._model)
+        )
         if not (may_train and any(step.fixer == TRAINING_FIXER for step in self._loaded[1])):
             try:
                 self._original.run(self.session.worker("ort"), [], optimise=False, keep=True)
@@ -161,7 +165,11 @@ def _index_bounds(model: onnx.ModelProto) -> dict[str, int]:
     roots = {value.name: value.name for value in model.graph.input}
     bounds: dict[str, int] = {}
     for node in model.graph.node:
-        if node.op_type in ("Cast", "Reshape", "Identity", "Squeeze", "Unsqueeze", "Flatten") and node.input and node.output:
+        if (
+            node.op_type in ("Cast", "Reshape", "Identity", "Squeeze", "Unsqueeze", "Flatten")
+            and node.input
+            and node.output
+        ):
             roots[node.output[0]] = roots.get(node.input[0], "")
         elif node.op_type == "Gather" and len(node.input) == 2 and node.input[0] in tables and roots.get(node.input[1]):
             length, root = next(iter(tables[node.input[0]].dims), 1), roots[node.input[1]]

@@ -1,10 +1,12 @@
-"""Repairs operands whose types the operator's definition forbids."""
+"""Element types: those that an operator's definition forbids, and those that a runtime lacks."""
+
+from typing import Any
 
 import numpy as np
 
-from doctor_fixers.onnx.build import op
-from doctor_fixers.onnx.graph import Value, schema_of
-from doctor_fixers.onnx.protos import code_of, type_string
+from doctor_fixers.onnx.build import Results, op, remake
+from doctor_fixers.onnx.graph import Node, Value, schema_of
+from doctor_fixers.onnx.protos import code_of, dtype_of, type_string
 
 _WIDER = (np.int64, np.int32, np.float32, np.bool_)
 
@@ -38,3 +40,20 @@ def _promoted(values: list[Value]) -> np.dtype:
     if floats := [value for value in values if value.is_float]:
         values = [value for value in floats if value.const is None] or floats
     return np.result_type(*(value.dtype for value in values))
+
+
+def in_float32(node: Node) -> Results:
+    """The node with no other float type than float32, given inputs that have none."""
+
+    def is_other(dtype: Any) -> bool:
+        return dtype in (np.float16, np.float64) or getattr(dtype, "name", "") == "bfloat16"
+
+    inputs = [
+        op.Cast(value, to=code_of(np.float32)) if value and is_other(value.dtype) else value for value in node.inputs
+    ]
+    attrs: dict[str, Any] = {
+        key: code_of(np.float32) for key in ("to", "dtype") if is_other(dtype_of(node.attrs.get(key, 0)))
+    }
+    if isinstance(fill := node.attrs.get("value"), np.ndarray) and is_other(fill.dtype):
+        attrs["value"] = fill.astype(np.float32)
+    return remake(node, inputs, **attrs) if attrs or tuple(inputs) != node.inputs else None

@@ -10,7 +10,15 @@ from doctor.ports import TO_NCHW, TO_NHWC
 from doctor_fixers.tensorflow.edit import add_node, become, become_const
 from doctor_fixers.tensorflow.interface import Piece
 
-_LAYERS = ("Conv2D", "DepthwiseConv2dNative", "Conv2DBackpropInput", "MaxPool", "AvgPool", "DepthToSpace", "SpaceToDepth")
+_LAYERS = (
+    "Conv2D",
+    "DepthwiseConv2dNative",
+    "Conv2DBackpropInput",
+    "MaxPool",
+    "AvgPool",
+    "DepthToSpace",
+    "SpaceToDepth",
+)
 
 
 def run_channels_last(piece: Piece) -> Iterator[Step]:
@@ -18,14 +26,21 @@ def run_channels_last(piece: Piece) -> Iterator[Step]:
     nodes = [node for node in proto.node if node.op in _LAYERS and attr(node, "data_format").s == b"NCHW"]
     for node in nodes:
         name, dtype = node.name, attr(node, "T")
-        to_last, to_first = (become_const(add_node(proto, f"{name}/{n}"), np.int32(p)).name for n, p in (("to_nhwc", TO_NHWC), ("to_nchw", TO_NCHW)))
+        to_last, to_first = (
+            become_const(add_node(proto, f"{name}/{n}"), np.int32(p)).name
+            for n, p in (("to_nhwc", TO_NHWC), ("to_nchw", TO_NCHW))
+        )
         layer = add_node(proto, "")
         layer.CopyFrom(node)
         layer.name, layer.attr["data_format"].s = f"{name}/channels_last", b"NHWC"
         position = 2 if node.op == "Conv2DBackpropInput" else 0
-        layer.input[position] = become(add_node(proto, f"{name}/input"), "Transpose", [node.input[position], to_last], T=dtype, Tperm="int32").name
+        layer.input[position] = become(
+            add_node(proto, f"{name}/input"), "Transpose", [node.input[position], to_last], T=dtype, Tperm="int32"
+        ).name
         if position:
-            layer.input[0] = become(add_node(proto, f"{name}/sizes"), "Gather", [node.input[0], to_last], Tparams="int32", Tindices="int32").name
+            layer.input[0] = become(
+                add_node(proto, f"{name}/sizes"), "Gather", [node.input[0], to_last], Tparams="int32", Tindices="int32"
+            ).name
         for key in ("strides", "ksize", "dilations", "explicit_paddings"):
             if values := list(attr(layer, key).list.i):
                 layer.attr[key].list.i[:] = np.reshape(values, (4, -1))[list(TO_NHWC)].ravel()

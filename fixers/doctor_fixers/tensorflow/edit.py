@@ -75,4 +75,6 @@ def drop_control_inputs(proto: Any, sources: set[str] | None = None) -> None:
     """Those from these nodes, or all of them."""
     for node in proto.node:
         if any(name[:1] == "^" for name in node.input):
-            node.input[:] = [name for name in node.input if name[:1] != "^" or (sources is not None and node_of(name) not in sources)]
+            node.input[:] = [
+                name for name in node.input if name[:1] != "^" or (sources is not None and node_of(name) not in sources)
+            ]

@@ -5,9 +5,9 @@ from typing import Any
 
 from doctor.candidate import Step
 from doctor.errors import Unrepairable
+from doctor.formats.tensorflow_protos import GraphDef
 from doctor.graphdef.graph import data_inputs, node_of, port_of
 from doctor.graphdef.view import GraphView
-from doctor.formats.tensorflow_protos import GraphDef
 from doctor.ports import Port
 from doctor.subject import pinned_array
 from doctor_fixers.tensorflow.edit import add_node, become_const, become_placeholder, every_node, pruned, rewire
@@ -41,37 +41,58 @@ def cut(view: GraphView, ports: list[Port]) -> tuple[Piece, list[Step]]:
     names = {node.name for node in nodes}
     for node in nodes:
         if lost := next((name for name in data_inputs(node) if graph.producer(name) is None), None):
-            raise Unrepairable(f"it reads `{node_of(lost)}`, which is not in the graph", node.name, "export the graph again")
+            raise Unrepairable(
+                f"it reads `{node_of(lost)}`, which is not in the graph", node.name, "export the graph again"
+            )
     proto = GraphDef(node=nodes, versions=graph.proto.versions)
     proto.library.function.extend(graph.functions_of(nodes).values())
     renamed = {}
     for name in (*fed, *constants):
-        own = node_of(name) if not port_of(name) and node_of(name) not in names else f"{node_of(name)}_{port_of(name)}_fed"
+        own = (
+            node_of(name)
+            if not port_of(name) and node_of(name) not in names
+            else f"{node_of(name)}_{port_of(name)}_fed"
+        )
         renamed[name] = f"{own}:0"
         if name in fed:
             become_placeholder(add_node(proto, own), fed[name])
         else:
-            become_const(add_node(proto, own), pinned_array(name, constants[name], Port(name, graph.dtype(name), graph.shape(name))))
+            become_const(
+                add_node(proto, own),
+                pinned_array(name, constants[name], Port(name, graph.dtype(name), graph.shape(name))),
+            )
     rewire(proto, {old: new for old, new in renamed.items() if old != new})
     present = {node.name for node in proto.node}
     for node in proto.node:
         node.input[:] = [name for name in node.input if name[:1] != "^" or name[1:] in present]
-    for holder in (*every_node(proto), *proto.library.function, *(a for f in proto.library.function for a in f.arg_attr.values())):
+    for holder in (
+        *every_node(proto),
+        *proto.library.function,
+        *(a for f in proto.library.function for a in f.arg_attr.values()),
+    ):
         for key in _NOTES:
             holder.attr.pop(key, None)
     for node in every_node(proto):
         node.ClearField("device")
     inputs = {key: renamed[name] for key, name in view.inputs.items()}
-    return Piece(proto, inputs, {key: renamed.get(name, name) for key, name in view.outputs.items()}).pruned(), _steps(view, len(nodes))
+    return Piece(proto, inputs, {key: renamed.get(name, name) for key, name in view.outputs.items()}).pruned(), _steps(
+        view, len(nodes)
+    )
 
 
 def _steps(view: GraphView, kept: int) -> list[Step]:
     steps = []
-    inner = [name for name in view.inputs.values() if (node := view.graph.producer(name)) is not None and node.op != "Placeholder"]
+    inner = [
+        name
+        for name in view.inputs.values()
+        if (node := view.graph.producer(name)) is not None and node.op != "Placeholder"
+    ]
     if inner:
         dropped = sorted({node.op for node in view.graph.upstream(inner, control=False)} - {"Const", "Identity"})
         limit = f"what came before {_listed(inner)} is cut off ({', '.join(dropped[:6])}); feed the values that it gave"
-        steps.append(Step("restore-inputs", "put placeholders where the data enters", tuple(map(node_of, inner)), limit))
+        steps.append(
+            Step("restore-inputs", "put placeholders where the data enters", tuple(map(node_of, inner)), limit)
+        )
     for fixer, values in (("fix-training-switches", view.settings), ("pin-inputs", view.pins)):
         if values:
             listed = ", ".join(f"`{node_of(name)}` = {value}" for name, value in values.items())

@@ -16,7 +16,7 @@ from doctor.subject import Subject, Tensor
 from doctor.trial import Trial
 from doctor_fixers.tensorflow.interface import Piece
 from doctor_fixers.tensorflow.prepare import Frozen, prepare
-from doctor_fixers.tensorflow.routes import Routes
+from doctor_fixers.tensorflow.routes import Routes, time_frozen
 
 _NEEDS_CODE = "export it as a SavedModel or to ONNX from the program that defines it"
 
@@ -36,7 +36,9 @@ class KerasSubject(Subject):
         self._path = str(copy_files(session, {name: source.path}) / name)
         self._opened_at = 0
         edges = self._open()
-        self.inputs, self.outputs = ([Port(name, dtype, tuple(shape)) for name, dtype, shape in edges[side]] for side in ("inputs", "outputs"))
+        self.inputs, self.outputs = (
+            [Port(name, dtype, tuple(shape)) for name, dtype, shape in edges[side]] for side in ("inputs", "outputs")
+        )
         sizes = [entry["config"].get("input_dim") for entry in source.objects() if entry["class_name"] == "Embedding"]
         if len(self.inputs) == len(sizes) == 1 and len(self.inputs[0].shape or ()) == 2:
             self.inputs = [replace(self.inputs[0], bound=sizes[0])]
@@ -46,7 +48,9 @@ class KerasSubject(Subject):
     def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
         if self._opened_at != self._worker.starts:
             self._open()
-        results = self._worker.call("evaluate_keras", path=self._path, feeds=[[feed[port.name] for port in self.inputs] for feed in feeds])
+        results = self._worker.call(
+            "evaluate_keras", path=self._path, feeds=[[feed[port.name] for port in self.inputs] for feed in feeds]
+        )
         return [dict(zip((port.name for port in self.outputs), values, strict=True)) for values in results]
 
     def untouched(self, trial: Trial) -> Candidate | None:
@@ -57,18 +61,27 @@ class KerasSubject(Subject):
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
         found = self._worker.call("keras_tensors", path=self._path, feed=[feed[port.name] for port in self.inputs])
-        return [Tensor(name, name, kind, value) for name, kind, value in found]
+        return [Tensor(name, name, kind, value, reads) for name, kind, value, reads in found]
+
+    def time(self, feed: Arrays, calls: int) -> list[float]:
+        return time_frozen(self._frozen, feed, calls, self.session)
 
     def _open(self) -> dict[str, list[list]]:  # type: ignore[type-arg]
-        inputs, outputs = ([name.removesuffix(":0") for name in names] for names in (self.hints.inputs, self.hints.outputs))
+        inputs, outputs = (
+            [name.removesuffix(":0") for name in names] for names in (self.hints.inputs, self.hints.outputs)
+        )
         try:
             edges = self._worker.call("open_keras", path=self._path, inputs=inputs, outputs=outputs)
         except RuntimeFailure as failure:
             if missing := re.search(r"(?:Unknown layer: |Could not locate (?:class|function) )'([^']+)'", str(failure)):
-                raise Unrepairable(f"the model uses `{missing[1]}`, whose code is not in the file", advice=_NEEDS_CODE) from failure
+                raise Unrepairable(
+                    f"the model uses `{missing[1]}`, whose code is not in the file", advice=_NEEDS_CODE
+                ) from failure
             raise Unrepairable(f"Keras cannot load it: {str(failure)[-400:]}") from failure
         if "layers" in edges:
-            raise unknown_name("layer", next(name for name in inputs + outputs if name not in edges["layers"]), edges["layers"])
+            raise unknown_name(
+                "layer", next(name for name in inputs + outputs if name not in edges["layers"]), edges["layers"]
+            )
         self._opened_at = self._worker.starts
         return dict(edges)
 
@@ -79,7 +92,8 @@ class KerasSubject(Subject):
     def _frozen(self) -> Frozen:
         traced = self._worker.call("trace_keras", path=self._path)
         inputs, outputs = (
-            dict(zip((port.name for port in ports), traced[side], strict=True)) for ports, side in ((self.inputs, "inputs"), (self.outputs, "outputs"))
+            dict(zip((port.name for port in ports), traced[side], strict=True))
+            for ports, side in ((self.inputs, "inputs"), (self.outputs, "outputs"))
         )
         frozen = prepare(Piece(GraphDef.FromString(traced["graph"]), inputs, outputs), traced["values"], self._worker)
         return replace(frozen, steps=(Step("trace-keras", "traced the model in inference mode"), *frozen.steps))

@@ -36,10 +36,18 @@ def simplified(frozen: Frozen, trial: Trial) -> Frozen:
     for node in proto.node:
         node.op = _OLDER_TWINS.get(node.op, node.op)
         node.ClearField("device")
-        for key in [key for key in node.attr if key in _NEWER_ATTRIBUTES or key[0] == "_" or not node.attr[key].ByteSize()]:
+        for key in [
+            key for key in node.attr if key in _NEWER_ATTRIBUTES or key[0] == "_" or not node.attr[key].ByteSize()
+        ]:
             del node.attr[key]
         # OpenCV does not fill up a constant that is stored as one repeated value.
-        if node.op == "Const" and (array := const_array(node)) is not None and array.size > 1 and array.dtype.kind in "fi" and "q" not in str(Graph(GraphDef(node=[node])).dtype(node.name)):
+        if (
+            node.op == "Const"
+            and (array := const_array(node)) is not None
+            and array.size > 1
+            and array.dtype.kind in "fi"
+            and "q" not in str(Graph(GraphDef(node=[node])).dtype(node.name))
+        ):
             become_const(node, array)
     step = Step("fold-constants", "folded constants and size computations, and sorted the nodes")
     return replace(frozen, piece=replace(piece, proto=proto).pruned(), steps=(*frozen.steps, step))
@@ -52,9 +60,15 @@ def candidates(frozen: Frozen, trial: Trial, with_text_graph: bool, pinned: bool
     proto, folder, steps = frozen.piece.proto, trial.session.folder(), frozen.steps
     (folder / "model.pb").write_bytes(proto.SerializeToString())
     if with_text_graph:
-        (folder / "graph.pbtxt").write_text(text_format.MessageToString(GraphDef(node=[n for n in proto.node if n.op != "Const"])))
-        steps += (Step("rewrite-text-graph", "wrote the text graph again, without the constants that the binary one holds"),)
-    written = Candidate(folder, "model.pb", (), (), "graph.pbtxt" if with_text_graph else None, steps=steps, pinned=pinned)
+        (folder / "graph.pbtxt").write_text(
+            text_format.MessageToString(GraphDef(node=[n for n in proto.node if n.op != "Const"]))
+        )
+        steps += (
+            Step("rewrite-text-graph", "wrote the text graph again, without the constants that the binary one holds"),
+        )
+    written = Candidate(
+        folder, "model.pb", (), (), "graph.pbtxt" if with_text_graph else None, steps=steps, pinned=pinned
+    )
     candidate = bound_for_opencv(written, frozen.piece, trial)
     if trial.run(candidate, f"a cleaned frozen graph{' at a fixed shape' if pinned else ''}").works:
         yield candidate
@@ -85,7 +99,9 @@ def bound_for_opencv(candidate: Candidate, piece: Piece, trial: Trial) -> Candid
 def with_opencv_layouts(candidate: Candidate, trial: Trial) -> Candidate:
     """OpenCV's TensorFlow and TFLite importers take NCHW. Which layout an output has shows only in its values."""
     feed, expected = trial.batch.feeds[0], trial.batch.expected[0]
-    inputs = tuple(replace(port, transpose=TO_NCHW) if feed[port.source].ndim == 4 else port for port in candidate.inputs)
+    inputs = tuple(
+        replace(port, transpose=TO_NCHW) if feed[port.source].ndim == 4 else port for port in candidate.inputs
+    )
     candidate = replace(candidate, inputs=inputs)
     if not any(array.ndim == 4 for array in expected.values()):
         return candidate
@@ -99,4 +115,6 @@ def with_opencv_layouts(candidate: Candidate, trial: Trial) -> Candidate:
         fits = value.ndim == 4 and value.transpose(TO_NHWC).shape == wanted.shape
         return fits and error_between(value.transpose(TO_NHWC), wanted) <= error_between(value, wanted)
 
-    return replace(candidate, outputs=tuple(replace(p, transpose=TO_NHWC) if is_turned(p.source) else p for p in candidate.outputs))
+    return replace(
+        candidate, outputs=tuple(replace(p, transpose=TO_NHWC) if is_turned(p.source) else p for p in candidate.outputs)
+    )

@@ -15,7 +15,12 @@ from doctor.workers.screen import reaches_out
 from doctor_fixers.tensorflow.channels_last import run_channels_last
 from doctor_fixers.tensorflow.edit import become_placeholder, every_node
 from doctor_fixers.tensorflow.interface import Piece
-from doctor_fixers.tensorflow.strip_training import bypass_dropout, drop_side_effects, take_decided_branches, use_moving_statistics
+from doctor_fixers.tensorflow.strip_training import (
+    bypass_dropout,
+    drop_side_effects,
+    take_decided_branches,
+    use_moving_statistics,
+)
 from doctor_fixers.tensorflow.variables import freeze
 
 
@@ -37,17 +42,27 @@ def prepare(cut: Piece, variables: Mapping[str, np.ndarray], worker: Worker) -> 
     piece, steps, states = cut.pruned(), list[Step](), list[State]()
     steps += take_decided_branches(piece)
     piece = piece.pruned()
-    if any(node.op.endswith("PartitionedCall") or node.op in Graph(piece.proto).functions for node in piece.proto.node if piece.proto.library.function):
+    if any(
+        node.op.endswith("PartitionedCall") or node.op in Graph(piece.proto).functions
+        for node in piece.proto.node
+        if piece.proto.library.function
+    ):
         screen(piece)
         try:
-            inlined = worker.call("inline_functions", graph=piece.proto.SerializeToString(), keep=[*piece.ends, *variables.keys() & Graph(piece.proto).nodes])
+            inlined = worker.call(
+                "inline_functions",
+                graph=piece.proto.SerializeToString(),
+                keep=[*piece.ends, *variables.keys() & Graph(piece.proto).nodes],
+            )
         except RuntimeFailure as failure:
             raise Unrepairable(f"TensorFlow cannot inline the graph's functions: {failure}") from failure
         piece = replace(piece, proto=GraphDef.FromString(inlined)).pruned()
         steps.append(Step("inline-functions", "inlined function calls"))
     if variables:
         piece, states = freeze(piece, variables)
-        summary = f"froze {len(variables) - len(states)} variables" + (f", and made {len(states)} into states" if states else "")
+        summary = f"froze {len(variables) - len(states)} variables" + (
+            f", and made {len(states)} into states" if states else ""
+        )
         steps.append(Step("freeze", summary))
     for fixer in (take_decided_branches, drop_side_effects, bypass_dropout, use_moving_statistics, run_channels_last):
         steps += fixer(piece)
@@ -60,7 +75,9 @@ def screen(piece: Piece) -> None:
     for node in every_node(piece.proto):
         if reaches_out(node.op):
             advice = "cut the graph after it with --input"
-            raise Unrepairable(f"this {node.op} can touch files, the network or Python, so the graph is not run", node.name, advice)
+            raise Unrepairable(
+                f"this {node.op} can touch files, the network or Python, so the graph is not run", node.name, advice
+            )
 
 
 def unregistered(piece: Piece) -> Unrepairable | None:

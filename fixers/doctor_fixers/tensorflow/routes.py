@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from doctor.candidate import Candidate, Step
 from doctor.errors import RuntimeFailure, Unrepairable
-from doctor.ports import Binding, Port
+from doctor.ports import Arrays, Binding, Port
+from doctor.session import Session
 from doctor.subject import Subject
 from doctor.trial import Trial
 from doctor_fixers.convert.to_onnx import OnnxDrafts
@@ -34,8 +35,12 @@ class Routes:
         for frozen, pinned in self._shapings(trial):
             try:
                 # A user of readNetFromTensorflow has a frozen graph; the others are better served by ONNX.
-                if trial.wants("graphdef") and (trial.goal.format or self._subject.source.format.startswith("graphdef")):
-                    yield from opencv_route.candidates(frozen, trial, bool(self._subject.hints.config) and not trial.goal.format, pinned)
+                if trial.wants("graphdef") and (
+                    trial.goal.format or self._subject.source.format.startswith("graphdef")
+                ):
+                    yield from opencv_route.candidates(
+                        frozen, trial, bool(self._subject.hints.config) and not trial.goal.format, pinned
+                    )
                 if trial.target.runtime == "litert":
                     yield from convert_to_tflite(frozen, trial, pinned)
             except RuntimeFailure as failure:
@@ -57,23 +62,41 @@ class Routes:
         shapes, ports = trial.evidence.shapes, self._subject.inputs
         step, asked = route.pinning_step(trial, shapes), route.asked_shapes(trial)
         if not step or len(asked) < len(shapes):
-            ranked = [Port(p.name, p.dtype, asked.get(p.name) or p.shape or (None,) * len(shapes[p.name])) for p in ports]
+            ranked = [
+                Port(p.name, p.dtype, asked.get(p.name) or p.shape or (None,) * len(shapes[p.name])) for p in ports
+            ]
             yield self._float.with_shapes(ranked), False
         if step:
             fixed = self._float.with_shapes([Port(port.name, port.dtype, shapes[port.name]) for port in ports])
             yield replace(fixed, steps=(*fixed.steps, step)), True
 
     def _cleaned_graph(self, trial: Trial) -> Iterator[Candidate]:
-        frozen, folder = self._frozen, trial.session.folder()
-        (folder / "model.pb").write_bytes(frozen.piece.proto.SerializeToString())
-        inputs, outputs = frozen.piece.inputs, frozen.piece.outputs
-        candidate = Candidate(
-            folder,
-            "model.pb",
-            tuple(Binding(port.name, inputs[port.name], dtype=port.dtype) for port in self._subject.inputs),
-            tuple(Binding(port.name, outputs[port.name]) for port in self._subject.outputs),
-            states=tuple(replace(state, name=inputs[state.name], next=outputs[state.next]) for state in frozen.states),
-            steps=(*frozen.steps, Step("write-frozen-graph", "wrote a frozen graph")),
-        )
+        candidate = as_candidate(self._frozen, trial.session)
         if trial.run(candidate, "a frozen graph").works:
             yield candidate
+
+
+def as_candidate(frozen: Frozen, session: Session) -> Candidate:
+    """The frozen graph as a file that TensorFlow runs."""
+    piece, folder = frozen.piece, session.folder()
+    (folder / "model.pb").write_bytes(piece.proto.SerializeToString())
+    carried = {name for state in frozen.states for name in (state.name, state.next)}
+    inputs, outputs = (
+        tuple(Binding(*names) for names in side.items() if names[0] not in carried)
+        for side in (piece.inputs, piece.outputs)
+    )
+    states = tuple(
+        replace(state, name=piece.inputs[state.name], next=piece.outputs[state.next]) for state in frozen.states
+    )
+    return Candidate(
+        folder,
+        "model.pb",
+        inputs,
+        outputs,
+        states=states,
+        steps=(*frozen.steps, Step("write-frozen-graph", "wrote a frozen graph")),
+    )
+
+
+def time_frozen(frozen: Frozen, feed: Arrays, calls: int, session: Session) -> list[float]:
+    return as_candidate(frozen, session).run(session.worker("tensorflow"), [feed], calls)[1]

@@ -20,9 +20,8 @@ from doctor_fixers.tensorflow.edit import pruned
 from doctor_fixers.tensorflow.interface import Piece, cut
 from doctor_fixers.tensorflow.opencv_route import CONTROL_FLOW, bound_for_opencv
 from doctor_fixers.tensorflow.prepare import Frozen, prepare, unregistered
-from doctor_fixers.tensorflow.routes import Routes
+from doctor_fixers.tensorflow.routes import Routes, time_frozen
 from doctor_fixers.tensorflow.variables import read_variables
-
 
 
 class TensorFlowSubject(Subject):
@@ -36,13 +35,15 @@ class TensorFlowSubject(Subject):
         self.inputs = list(map(self._described, self._view.input_ports))
         self.outputs = self._view.output_ports
         if texts := [port.name for port in self.inputs if port.dtype == "str"]:
-            raise Unrepairable("this input is a string", texts[0], "cut the graph at its first numeric tensor with --input")
+            raise Unrepairable(
+                "this input is a string", texts[0], "cut the graph at its first numeric tensor with --input"
+            )
         self._cut, steps = cut(self._view, self.inputs)
         self._variables = read_variables(self._view.graph, self._cut, source.checkpoint, self._worker)
         frozen = prepare(self._cut, self._variables, self._worker)
-        self._frozen: Frozen = replace(frozen, steps=(*steps, *frozen.steps))
+        self.frozen: Frozen = replace(frozen, steps=(*steps, *frozen.steps))
         self.states = list(frozen.states)
-        self._routes = Routes(self, self._frozen)
+        self._routes = Routes(self, self.frozen)
         self._opened_at = 0
 
     def input_named(self, name: str) -> Port | None:
@@ -59,31 +60,51 @@ class TensorFlowSubject(Subject):
         if self.hints.pins:
             return None
         files = {"model.pb": self.source.path} | ({"graph.pbtxt": Path(self.hints.config)} if self.hints.config else {})
-        given = Candidate(copy_files(self.session, files), "model.pb", (), (), "graph.pbtxt" if self.hints.config else None)
+        given = Candidate(
+            copy_files(self.session, files), "model.pb", (), (), "graph.pbtxt" if self.hints.config else None
+        )
         return bound_for_opencv(given, Piece(self.source.graph, self._view.inputs, self._view.outputs), trial)
 
     def candidates(self, trial: Trial) -> Iterator[Candidate]:
         return self._routes.candidates(trial)
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
-        piece = self._frozen.piece
+        piece = self.frozen.piece
         inside: set[str] = set()
         for node in piece.proto.node:
-            if node.op in CONTROL_FLOW or (node.op not in ("Exit", "Merge") and inside.intersection(map(node_of, node.input))):
+            if node.op in CONTROL_FLOW or (
+                node.op not in ("Exit", "Merge") and inside.intersection(map(node_of, node.input))
+            ):
                 inside.add(node.name)
             elif node.op == "Merge" and any(name in inside for name in map(node_of, node.input)):
                 inside.add(node.name)
         graph, varying = Graph(piece.proto), self._varying(piece)
-        nodes = [n for n in piece.proto.node if n.name in varying and n.name not in inside and n.input and graph.dtype(n.name) == "float32" and "Tensor" not in n.op]
+        nodes = [
+            n
+            for n in piece.proto.node
+            if n.name in varying
+            and n.name not in inside
+            and n.input
+            and graph.dtype(n.name) == "float32"
+            and "Tensor" not in n.op
+        ]
         zeros = {state.name: np.zeros(state.shape, state.dtype) for state in self.states}
         self._worker.call("open_graph", key="inner", graph=piece.proto.SerializeToString(), variables={})
         fed = {piece.inputs[name]: array for name, array in (feed | zeros).items()}
-        [values] = self._worker.call("evaluate", key="inner", feeds=[fed], outputs=[tensor(node.name) for node in nodes])
-        return [Tensor(tensor(node.name), node.name, node.op, value) for node, value in zip(nodes, values, strict=True)]
+        [values] = self._worker.call(
+            "evaluate", key="inner", feeds=[fed], outputs=[tensor(node.name) for node in nodes]
+        )
+        return [
+            Tensor(tensor(node.name), node.name, node.op, value, data_inputs(node))
+            for node, value in zip(nodes, values, strict=True)
+        ]
+
+    def time(self, feed: Arrays, calls: int) -> list[float]:
+        return time_frozen(self.frozen, feed, calls, self.session)
 
     def constant_outputs(self) -> set[str]:
-        varying = self._varying(self._frozen.piece)
-        return {key for key, name in self._frozen.piece.outputs.items() if node_of(name) not in varying}
+        varying = self._varying(self.frozen.piece)
+        return {key for key, name in self.frozen.piece.outputs.items() if node_of(name) not in varying}
 
     @staticmethod
     def _varying(piece: Piece) -> set[str]:
@@ -100,7 +121,9 @@ class TensorFlowSubject(Subject):
         graph, name = self._view.graph, self._view.inputs[port.name]
         if port.shape is None and graph.nodes[node_of(name)].op != "Placeholder" and not self.hints.data:
             try:
-                [[dtype, shape]] = self._worker.call("describe", graph=pruned(graph.proto, [name]).SerializeToString(), tensors=[name])
+                [[dtype, shape]] = self._worker.call(
+                    "describe", graph=pruned(graph.proto, [name]).SerializeToString(), tensors=[name]
+                )
                 port = Port(port.name, dtype, shape and tuple(shape))
             except RuntimeFailure:
                 pass
@@ -115,7 +138,7 @@ class TensorFlowSubject(Subject):
         """The user's graph as it is if TensorFlow takes it, and it is in inference mode. Otherwise the frozen one."""
         view = self._view
         is_training = any(view.branches.scalars.get(dropout.factor) != 1 for dropout in view.dropouts)
-        repairs = {step.fixer for step in self._frozen.steps}
+        repairs = {step.fixer for step in self.frozen.steps}
         is_training |= "use-moving-statistics" in repairs or "run-channels-last" in repairs
         is_training |= "remove-dropout" in repairs and not view.dropouts
         if not is_training:
@@ -124,10 +147,10 @@ class TensorFlowSubject(Subject):
                 return self._cut
             except RuntimeFailure:
                 pass
-        if error := unregistered(self._frozen.piece):
+        if error := unregistered(self.frozen.piece):
             raise error
-        self.reference_repairs = list(self._frozen.steps)
-        return self._frozen.piece
+        self.reference_repairs = list(self.frozen.steps)
+        return self.frozen.piece
 
     def _open(self, piece: Piece) -> None:
         names = Graph(piece.proto).nodes

@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from doctor.errors import RuntimeFailure, Unrepairable, UnreadableModel
+from doctor.errors import RuntimeFailure, UnreadableModel, Unrepairable
 from doctor.formats.tensorflow_protos import DTYPE_CODES
 from doctor.graphdef.graph import VARIABLES, Graph, attr, const_array, data_inputs, node_of, tensor
 from doctor.ports import Port, State
 from doctor.session import Worker
-from doctor_fixers.tensorflow.edit import add_node, become, become_const, become_placeholder, drop_control_inputs, rewire
+from doctor_fixers.tensorflow.edit import (
+    add_node,
+    become,
+    become_const,
+    become_placeholder,
+    drop_control_inputs,
+    rewire,
+)
 from doctor_fixers.tensorflow.interface import Piece
 
 _CALLS = {
@@ -28,10 +35,16 @@ def read_variables(whole: Graph, piece: Piece, prefix: Path | None, worker: Work
     if not names:
         return {}
     if prefix is None:
-        raise Unrepairable("this is a variable, and its value is not in the file", names[0], "pass the checkpoint or SavedModel that holds the weights")
+        raise Unrepairable(
+            "this is a variable, and its value is not in the file",
+            names[0],
+            "pass the checkpoint or SavedModel that holds the weights",
+        )
     places = {name: (name, "") for name in names} | {name: place for name, place in _saved_as(whole) if name in names}
     try:
-        stored = worker.call("read_checkpoint", prefix=str(prefix.absolute()), keys=sorted({key for key, _ in places.values()}))
+        stored = worker.call(
+            "read_checkpoint", prefix=str(prefix.absolute()), keys=sorted({key for key, _ in places.values()})
+        )
     except RuntimeFailure as failure:
         raise UnreadableModel(f"cannot read the checkpoint {prefix}: {failure}", "FILE004") from failure
     values = {}
@@ -39,7 +52,9 @@ def read_variables(whole: Graph, piece: Piece, prefix: Path | None, worker: Work
         if key not in stored:
             raise Unrepairable(f"the checkpoint has no value for the variable `{key}`", name)
         spans = [span.partition(",") for span in part.rpartition(" ")[2].split(":") if part]
-        values[name] = np.asarray(stored[key][tuple(slice(int(a), int(a) + int(n)) if n else slice(None) for a, _, n in spans)])
+        values[name] = np.asarray(
+            stored[key][tuple(slice(int(a), int(a) + int(n)) if n else slice(None) for a, _, n in spans)]
+        )
     return values
 
 
@@ -47,8 +62,12 @@ def _saved_as(graph: Graph) -> Iterator[tuple[str, tuple[str, str]]]:
     """Each variable's key and slice in the checkpoint, from how the graph's saver is wired."""
     scopes: list[tuple[Mapping[str, Any], dict[str, str]]] = [(graph.nodes, {})]
     for call in graph.nodes.values():
-        if (function := graph.functions.get(attr(call, "f").func.name)) and any(node.op == "RestoreV2" for node in function.node_def):
-            arguments = dict(zip((argument.name for argument in function.signature.input_arg), call.input, strict=False))
+        if (function := graph.functions.get(attr(call, "f").func.name)) and any(
+            node.op == "RestoreV2" for node in function.node_def
+        ):
+            arguments = dict(
+                zip((argument.name for argument in function.signature.input_arg), call.input, strict=False)
+            )
             scopes.append(({node.name: node for node in function.node_def}, arguments))
     for nodes, arguments in scopes:
         for assign in [node for node in nodes.values() if node.op in _ASSIGNS and len(node.input) > 1]:
@@ -69,15 +88,30 @@ def freeze(piece: Piece, values: Mapping[str, np.ndarray]) -> tuple[Piece, list[
     inputs, outputs, states = dict(piece.inputs), dict(piece.outputs), []
     owners = {name: name for name in values}
     for node in piece.proto.node:
-        if node.op == "Identity" and node.input and node_of(node.input[0]) in owners and graph.dtype(node.name) == "resource":
+        if (
+            node.op == "Identity"
+            and node.input
+            and node_of(node.input[0]) in owners
+            and graph.dtype(node.name) == "resource"
+        ):
             owners[node.name] = owners[node_of(node.input[0])]
-    writes = {owners[node_of(node.input[0])]: node for node in piece.proto.node if node.op in _ASSIGNS and node_of(node.input[0]) in owners}
+    writes = {
+        owners[node_of(node.input[0])]: node
+        for node in piece.proto.node
+        if node.op in _ASSIGNS and node_of(node.input[0]) in owners
+    }
     for name, write in writes.items():
         written = data_inputs(write)[1]
-        later = [read for read in piece.proto.node if read.op == "ReadVariableOp" and owners.get(node_of(read.input[0])) == name]
+        later = [
+            read
+            for read in piece.proto.node
+            if read.op == "ReadVariableOp" and owners.get(node_of(read.input[0])) == name
+        ]
         rewire(piece.proto, {tensor(read.name): written for read in later if write in graph.upstream([read.name])})
         state = State(f"state_{len(states)}", values[name].shape, values[name].dtype.name, f"next_state_{len(states)}")
-        inputs[state.name], outputs[state.next] = _as_state(piece.proto, graph.nodes[name], values[name], written, state)
+        inputs[state.name], outputs[state.next] = _as_state(
+            piece.proto, graph.nodes[name], values[name], written, state
+        )
         become(write, "Identity", [written], T=state.dtype)
         states.append(state)
     for name in [name for name in values if name not in writes and name in graph.nodes]:
@@ -92,10 +126,14 @@ def _as_state(proto: Any, variable: Any, initial: np.ndarray, written: str, stat
     fed = become_placeholder(add_node(proto, f"{variable.name}/state"), Port("", state.dtype, state.shape)).name
     if not initial.any():
         become(variable, "Identity", [fed], T=state.dtype)
-        return tensor(fed), tensor(become(add_node(proto, f"{variable.name}/next"), "Identity", [written], T=state.dtype).name)
+        return tensor(fed), tensor(
+            become(add_node(proto, f"{variable.name}/next"), "Identity", [written], T=state.dtype).name
+        )
     start = become_const(add_node(proto, f"{variable.name}/initial"), initial).name
     become(variable, "AddV2", [fed, start], T=state.dtype)
-    return tensor(fed), tensor(become(add_node(proto, f"{variable.name}/next"), "Sub", [written, start], T=state.dtype).name)
+    return tensor(fed), tensor(
+        become(add_node(proto, f"{variable.name}/next"), "Sub", [written, start], T=state.dtype).name
+    )
 
 
 def _retype(nodes: Any, dtypes: dict[str, str], graph: Graph) -> None:
@@ -115,7 +153,11 @@ def _retype(nodes: Any, dtypes: dict[str, str], graph: Graph) -> None:
                 handles = {i: t for i, name in enumerate(node.input[skipped:]) if (t := carried(name))}
                 _retype_call(node, key, bodies, handles, graph)
                 dtypes |= {f"{node.name}:{index}": t for index, t in handles.items() if key == "T"}
-                if any(code == DTYPE_CODES["resource"] for code in node.attr[key].list.type) and len(pending) > 1 and any(other.op not in _CALLS for other in pending):
+                if (
+                    any(code == DTYPE_CODES["resource"] for code in node.attr[key].list.type)
+                    and len(pending) > 1
+                    and any(other.op not in _CALLS for other in pending)
+                ):
                     continue
             elif dtype and node.op in ("ReadVariableOp", "RefSwitch"):
                 become(node, "Identity" if node.op == "ReadVariableOp" else "Switch", node.input, T=dtype)
@@ -124,11 +166,16 @@ def _retype(nodes: Any, dtypes: dict[str, str], graph: Graph) -> None:
                 node.attr["Tparams"].type = DTYPE_CODES[dtype]
                 for key in set(node.attr) - {"Tparams", "Tindices"}:
                     del node.attr[key]
-            elif dtype and node.op in ("Identity", "Enter", "Switch") and attr(node, "T").type == DTYPE_CODES["resource"]:
+            elif (
+                dtype and node.op in ("Identity", "Enter", "Switch") and attr(node, "T").type == DTYPE_CODES["resource"]
+            ):
                 node.attr["T"].type, dtypes[node.name] = DTYPE_CODES[dtype], dtype
             elif dtype and node.op == "DisableCopyOnRead":
                 become(node, "NoOp")
             done.add(node.name)
+    # Inside a function, a reference spells out the name of the output, which differs between the two operators.
+    for node in nodes:
+        node.input[:] = [name.replace(":value:", ":output:") if node_of(name) in done else name for name in node.input]
 
 
 def _retype_call(node: Any, key: str, bodies: tuple[str, ...], handles: dict[int, str], graph: Graph) -> None:
@@ -147,3 +194,6 @@ def _retype_call(node: Any, key: str, bodies: tuple[str, ...], handles: dict[int
                 argument.ClearField("handle_data")
         function.ClearField("resource_arg_unique_id")
         _retype(function.node_def, {signature.input_arg[index].name: dtype for index, dtype in handles.items()}, graph)
+        identities = {inner.name for inner in function.node_def if inner.op == "Identity"}
+        for result, name in dict(function.ret).items():
+            function.ret[result] = name.replace(":value:", ":output:") if node_of(name) in identities else name

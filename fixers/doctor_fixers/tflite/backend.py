@@ -11,7 +11,6 @@ from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
 from doctor_fixers.onnx.layout import sink_transposes
 from doctor_fixers.onnx.probe import isolate
 from doctor_fixers.onnx.save import output_names
-from doctor_fixers.onnx.shaping import as_float
 from doctor_fixers.tflite import control  # noqa: F401 (registers its translators)
 from doctor_fixers.tflite.builtins import PREFIX, builtin, int32
 from doctor_fixers.tflite.flatbuffer import Writer
@@ -23,6 +22,8 @@ _MOST_ROUNDS = 8
 
 
 class TFLiteBackend(Backend):
+    has_only_float32 = True
+
     def objection(self, node: Node) -> str | None:
         try:
             _as_builtins(rebuild(isolate(node)[0], channels_last))
@@ -38,16 +39,15 @@ class TFLiteBackend(Backend):
     def fed_as(self, value: Value) -> Value:
         return Value(np.float32, value.shape, value.name) if value.is_float and value.dtype != np.float32 else value
 
-    def fetched_as(self, value: Value, graph: Graph) -> Value:
-        return as_float(value) if value.is_float else value
-
 
 def _as_builtins(graph: Graph) -> Graph:
     """A translation may itself use ONNX operators, which the next round translates."""
 
     def step(node: Node) -> Results:
         if node.bodies and node.op.startswith(PREFIX):
-            bodies = {key: _with_own_outputs(_as_builtins(rebuild(body, channels_last))) for key, body in node.bodies.items()}
+            bodies = {
+                key: _with_own_outputs(_as_builtins(rebuild(body, channels_last))) for key, body in node.bodies.items()
+            }
             return remake(node, **bodies)
         return translate(node)
 

@@ -10,10 +10,15 @@ from doctor_fixers.onnx.build import make
 from doctor_fixers.onnx.graph import Decline, Value, constant
 
 PREFIX = "tfl:"
-TYPES = {np.dtype(name.lower()): getattr(schema.TensorType, name) for name in ("FLOAT32", "INT32", "INT64", "INT16", "INT8", "UINT8", "UINT32", "BOOL")}
+TYPES = {
+    np.dtype(name.lower()): getattr(schema.TensorType, name)
+    for name in ("FLOAT32", "INT32", "INT64", "INT16", "INT8", "UINT8", "UINT32", "BOOL")
+}
 
 
-def builtin(name: str, inputs: list[Any], like: Value, shape: Dims | None = None, dtype: Any = None, **options: Any) -> Value:
+def builtin(
+    name: str, inputs: list[Any], like: Value, shape: Dims | None = None, dtype: Any = None, **options: Any
+) -> Value:
     """The output is typed like `like`, unless a shape or type is given. `options` has the table's name in `table`."""
     return make(PREFIX + name, inputs, options, [Value(dtype or like.dtype, like.shape if shape is None else shape)])[0]
 

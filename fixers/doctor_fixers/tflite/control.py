@@ -44,10 +44,19 @@ def _loop(node: Node) -> Results:
     turn, most, going, *rest = formals = _formals(likes)
     arguments, stacks = rest[: count + node.captures], rest[count + node.captures :]
     again, *results = inline(node.attrs["body"], [op.Cast(turn, to=7), going, *arguments])
-    grown = [op.Concat(stack, op.Unsqueeze(row, [0]), axis=0) for stack, row in zip(stacks, results[count:], strict=True)]
-    body = Graph(formals, [turn + 1, most, reshape(again, []) if node.input(1) else going, *results[:count], *arguments[count:], *grown])
-    outputs = _native("WHILE", starts, {"table": "While", "condSubgraphIndex": condition, "bodySubgraphIndex": body}, likes)
-    return outputs[3 : 3 + count] + [op.Slice(stack, [1], [2**31 - 1], [0]) for stack in outputs[len(outputs) - len(rows) :]]
+    grown = [
+        op.Concat(stack, op.Unsqueeze(row, [0]), axis=0) for stack, row in zip(stacks, results[count:], strict=True)
+    ]
+    body = Graph(
+        formals,
+        [turn + 1, most, reshape(again, []) if node.input(1) else going, *results[:count], *arguments[count:], *grown],
+    )
+    outputs = _native(
+        "WHILE", starts, {"table": "While", "condSubgraphIndex": condition, "bodySubgraphIndex": body}, likes
+    )
+    return outputs[3 : 3 + count] + [
+        op.Slice(stack, [1], [2**31 - 1], [0]) for stack in outputs[len(outputs) - len(rows) :]
+    ]
 
 
 def _native(name: str, inputs: list[Value], attrs: dict[str, object], likes: list[Value]) -> list[Value]:

@@ -38,7 +38,10 @@ def sign(model: Any, inputs: list[str], outputs: list[str]) -> None:
     if len(main.inputs) != len(inputs) or len(main.outputs) != len(outputs):
         raise Decline("the converted model has other inputs or outputs than the source")
     fed, fetched = (
-        [_table(schema.TensorMapT, name=name, tensorIndex=int(index)) for name, index in zip(names, indices, strict=True)]
+        [
+            _table(schema.TensorMapT, name=name, tensorIndex=int(index))
+            for name, index in zip(names, indices, strict=True)
+        ]
         for names, indices in ((inputs, main.inputs), (outputs, main.outputs))
     )
     model.signatureDefs = [_table(schema.SignatureDefT, inputs=fed, outputs=fetched, signatureKey=SIGNATURE)]
@@ -56,7 +59,9 @@ def save_model(model: Any, path: Path) -> None:
 
 class Writer:
     def __init__(self) -> None:
-        self._model = _table(schema.ModelT, version=3, description="model-doctor", subgraphs=[], buffers=[schema.BufferT()])
+        self._model = _table(
+            schema.ModelT, version=3, description="model-doctor", subgraphs=[], buffers=[schema.BufferT()]
+        )
         self._codes: dict[str, int] = {}
         self._buffers: dict[bytes, int] = {}
 
@@ -64,7 +69,12 @@ class Writer:
         self._subgraph(graph, names)
         sign(self._model, [value.name for value in graph.inputs], names)
         self._model.operatorCodes = [
-            _table(schema.OperatorCodeT, builtinCode=code, deprecatedBuiltinCode=min(code, 127), version=_LEAST_VERSIONS.get(name, 1))
+            _table(
+                schema.OperatorCodeT,
+                builtinCode=code,
+                deprecatedBuiltinCode=min(code, 127),
+                version=_LEAST_VERSIONS.get(name, 1),
+            )
             for name in self._codes
             for code in [getattr(schema.BuiltinOperator, name)]
         ]
@@ -80,12 +90,16 @@ class Writer:
         def index(value: Value | None) -> int:
             if value is not None and value not in indices:
                 indices[value] = len(table.tensors)
-                name = reserved.get(value) or names.fresh(value.name or (value.node.origin if value.node else "constant"))
+                name = reserved.get(value) or names.fresh(
+                    value.name or (value.node.origin if value.node else "constant")
+                )
                 table.tensors.append(self._tensor(value, name))
             return -1 if value is None else indices[value]
 
         table.inputs = list(map(index, graph.inputs))
-        table.operators = [self._operator(node, list(map(index, node.inputs)), list(map(index, node.outputs))) for node in graph.nodes]
+        table.operators = [
+            self._operator(node, list(map(index, node.inputs)), list(map(index, node.outputs))) for node in graph.nodes
+        ]
         table.outputs = list(map(index, graph.outputs))
         return position
 

@@ -10,7 +10,9 @@ from doctor_fixers.tflite.builtins import PREFIX
 # The weights' axis of output channels.
 _LAYERS = {f"{PREFIX}CONV_2D": 0, f"{PREFIX}DEPTHWISE_CONV_2D": 3, f"{PREFIX}FULLY_CONNECTED": 0}
 _ACTIVATED = (*_LAYERS, f"{PREFIX}ADD", f"{PREFIX}MUL", f"{PREFIX}SUB")
-_ACTIVATIONS = {f"{PREFIX}{name}": getattr(schema.ActivationFunctionType, name) for name in ("RELU", "RELU6", "RELU_N1_TO_1")}
+_ACTIVATIONS = {
+    f"{PREFIX}{name}": getattr(schema.ActivationFunctionType, name) for name in ("RELU", "RELU6", "RELU_N1_TO_1")
+}
 _FUSED = "fusedActivationFunction"
 
 
@@ -32,7 +34,9 @@ def _fusable_layer(node: Node, graph: Graph) -> Node | None:
         return None
     if node.op in _ACTIVATIONS:
         return layer if layer.output.is_float else None
-    is_arithmetic = node.op in (f"{PREFIX}ADD", f"{PREFIX}MUL") or (node.op in (f"{PREFIX}SUB", f"{PREFIX}DIV") and node[0].const is None)
+    is_arithmetic = node.op in (f"{PREFIX}ADD", f"{PREFIX}MUL") or (
+        node.op in (f"{PREFIX}SUB", f"{PREFIX}DIV") and node[0].const is None
+    )
     if not is_arithmetic or _FUSED in node.attrs or node.output.shape != layer.output.shape:
         return None
     operand = _constant_operand(node)

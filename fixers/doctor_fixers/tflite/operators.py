@@ -12,12 +12,28 @@ from doctor_fixers.tflite.builtins import PREFIX, builtin, int32, type_code
 
 Translator = Callable[[Node], Results]
 _translators: dict[str, Translator] = {}
-_UNARY = {name: name.upper() for name in ("Abs", "Ceil", "Cos", "Exp", "Floor", "Log", "Neg", "Relu", "Round", "Sign", "Sin", "Sqrt", "Tanh")}
+_UNARY = {
+    name: name.upper()
+    for name in ("Abs", "Ceil", "Cos", "Exp", "Floor", "Log", "Neg", "Relu", "Round", "Sign", "Sin", "Sqrt", "Tanh")
+}
 _UNARY |= {"Sigmoid": "LOGISTIC", "HardSwish": "HARD_SWISH", "Not": "LOGICAL_NOT"}
 _BINARY = {name: name.upper() for name in ("Add", "Sub", "Mul", "Div", "Pow", "Equal", "Less", "Greater")}
-_BINARY |= {"Max": "MAXIMUM", "Min": "MINIMUM", "And": "LOGICAL_AND", "Or": "LOGICAL_OR", "Xor": "NOT_EQUAL", "PRelu": "PRELU"}
+_BINARY |= {
+    "Max": "MAXIMUM",
+    "Min": "MINIMUM",
+    "And": "LOGICAL_AND",
+    "Or": "LOGICAL_OR",
+    "Xor": "NOT_EQUAL",
+    "PRelu": "PRELU",
+}
 _BINARY |= {"LessOrEqual": "LESS_EQUAL", "GreaterOrEqual": "GREATER_EQUAL", "Mod": "FLOOR_MOD"}
-_REDUCTIONS = {"ReduceSum": "SUM", "ReduceMean": "MEAN", "ReduceMax": "REDUCE_MAX", "ReduceMin": "REDUCE_MIN", "ReduceProd": "REDUCE_PROD"}
+_REDUCTIONS = {
+    "ReduceSum": "SUM",
+    "ReduceMean": "MEAN",
+    "ReduceMax": "REDUCE_MAX",
+    "ReduceMin": "REDUCE_MIN",
+    "ReduceProd": "REDUCE_PROD",
+}
 _CLIPS = {(0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1", (0, None): "RELU"}
 # Past this rank several kernels abort the process.
 _MOST_AXES = 5
@@ -109,7 +125,9 @@ def _product(node: Node) -> Results:
         return builtin("BATCH_MATMUL", node.operands, node.output, table="BatchMatMul")
     weights = node[1].array if node.attr("transB") else node[1].array.T
     require(node.attr("alpha", 1) == 1 and (not node.input(2) or node[2].dims[-1:] == [len(weights)] == [node[2].size]))
-    bias = node[2].array.ravel() * np.float32(node.attr("beta")) if node.input(2) else np.zeros(len(weights), np.float32)
+    bias = (
+        node[2].array.ravel() * np.float32(node.attr("beta")) if node.input(2) else np.zeros(len(weights), np.float32)
+    )
     inputs = [node[0], constant(weights), constant(bias)]
     return builtin("FULLY_CONNECTED", inputs, node.output, table="FullyConnected", keepNumDims=node[0].rank > 2)
 
@@ -118,7 +136,9 @@ def _product(node: Node) -> Results:
 def _reduction(node: Node) -> Results:
     axes = (node[1].ints if node.input(1) else []) or ([] if node.attr("noop_with_empty_axes") else range(node[0].rank))
     require(axes and node[0].dtype != np.bool_)
-    return builtin(_REDUCTIONS[node.op], [node[0], int32(axes)], node.output, table="Reducer", keepDims=bool(node.attr("keepdims")))
+    return builtin(
+        _REDUCTIONS[node.op], [node[0], int32(axes)], node.output, table="Reducer", keepDims=bool(node.attr("keepdims"))
+    )
 
 
 @translates("ArgMax", "ArgMin")
@@ -126,7 +146,9 @@ def _arg_max(node: Node) -> Results:
     axis, shape = node.attr("axis"), node[0].shape or ()
     require(shape and not node.attr("select_last_index"))
     name, kept = f"ARG_{node.op[3:].upper()}", shape[:axis] + shape[axis + 1 :]
-    found = builtin(name, [node[0], int32(axis)], node.output, kept, table=node.op, outputType=type_code(np.dtype(np.int64)))
+    found = builtin(
+        name, [node[0], int32(axis)], node.output, kept, table=node.op, outputType=type_code(np.dtype(np.int64))
+    )
     return op.Unsqueeze(found, [axis]) if node.attr("keepdims") else found
 
 
@@ -239,16 +261,26 @@ def _gather(node: Node) -> Results:
 @translates("GatherND")
 def _gather_slices(node: Node) -> Results:
     require(not node.attr("batch_dims"))
-    return builtin("GATHER_ND", [node[0], _from_the_front(node[1], op.Shape(node[0], end=node[1].dim(-1)))], node.output)
+    return builtin(
+        "GATHER_ND", [node[0], _from_the_front(node[1], op.Shape(node[0], end=node[1].dim(-1)))], node.output
+    )
 
 
 @translates("GatherElements")
 def _gather_elements(node: Node) -> Results:
     axis, last = node.attr("axis"), node[0].rank - 1
-    require(all(a == b or None in (a, b) for n, (a, b) in enumerate(zip(node[0].shape or (), node[1].shape or (), strict=False)) if n != axis))
+    require(
+        all(
+            a == b or None in (a, b)
+            for n, (a, b) in enumerate(zip(node[0].shape or (), node[1].shape or (), strict=False))
+            if n != axis
+        )
+    )
     source, indices = move_axis(node[0], axis, -1), move_axis(node[1], axis, -1)
     inputs = [source, _from_the_front(indices, op.Gather(op.Shape(source), last))]
-    return move_axis(builtin("GATHER", inputs, indices, dtype=source.dtype, table="Gather", axis=last, batchDims=last), -1, axis)
+    return move_axis(
+        builtin("GATHER", inputs, indices, dtype=source.dtype, table="Gather", axis=last, batchDims=last), -1, axis
+    )
 
 
 @translates("ScatterND")
@@ -278,7 +310,9 @@ def _tile(node: Node) -> Results:
 
 @translates("Shape")
 def _shape(node: Node) -> Results:
-    whole = builtin("SHAPE", [node[0]], node.output, (node[0].rank,), table="Shape", outType=type_code(np.dtype(np.int64)))
+    whole = builtin(
+        "SHAPE", [node[0]], node.output, (node[0].rank,), table="Shape", outType=type_code(np.dtype(np.int64))
+    )
     return op.Slice(whole, [node.attr("start")], [node.attr("end", node[0].rank)])
 
 
@@ -289,7 +323,9 @@ def _size(node: Node) -> Results:
 
 @translates("ConstantOfShape")
 def _fill(node: Node) -> Results:
-    return builtin("FILL", [int32(node[0]), constant(node.attr("value", np.zeros(1, np.float32)).reshape(()))], node.output)
+    return builtin(
+        "FILL", [int32(node[0]), constant(node.attr("value", np.zeros(1, np.float32)).reshape(()))], node.output
+    )
 
 
 @translates("Range")
@@ -306,5 +342,9 @@ def _non_zero(node: Node) -> Results:
 def _random(node: Node) -> Results:
     shape = int32(op.Shape(node[0]) if node.inputs else node.attr("shape"))
     if "Normal" in node.op:
-        return builtin("RANDOM_STANDARD_NORMAL", [shape], node.output, table="Random") * node.attr("scale") + node.attr("mean")
-    return builtin("RANDOM_UNIFORM", [shape], node.output, table="Random") * (node.attr("high") - node.attr("low")) + node.attr("low")
+        return builtin("RANDOM_STANDARD_NORMAL", [shape], node.output, table="Random") * node.attr("scale") + node.attr(
+            "mean"
+        )
+    return builtin("RANDOM_UNIFORM", [shape], node.output, table="Random") * (
+        node.attr("high") - node.attr("low")
+    ) + node.attr("low")

@@ -29,13 +29,17 @@ class TFLiteSubject(Subject):
         if hints.pins:
             raise UsageError("--pin does not apply to a TFLite file; convert it to ONNX first")
         self._inputs, self._outputs = source.edges("inputs"), source.edges("outputs")
-        if stray := next((name for name in hints.inputs if name not in self._inputs and f"{name}:0" not in self._inputs), None):
+        if stray := next(
+            (name for name in hints.inputs if name not in self._inputs and f"{name}:0" not in self._inputs), None
+        ):
             raise unknown_name("input", stray, self._inputs)
         self.inputs = [port_of(*edge) for edge in self._inputs.items()]
         names = [resolve(name, list(self._outputs)) for name in dict.fromkeys(hints.outputs or self._outputs)]
         self.outputs = [port_of(name, self._outputs[name]) for name in names]
         asked = [(self.input_named(name), shape) for name, shape in hints.inputs.items() if shape]
-        self._frees_batch = any(port and not port.accepts(shape) and port.accepts((1, *shape[1:])) for port, shape in asked)
+        self._frees_batch = any(
+            port and not port.accepts(shape) and port.accepts((1, *shape[1:])) for port, shape in asked
+        )
         if self._frees_batch:
             self.inputs = [Port(port.name, port.dtype, (None, *(port.shape or ())[1:])) for port in self.inputs]
             self.framework += ", one row at a time"
@@ -60,15 +64,31 @@ class TFLiteSubject(Subject):
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
         graph = self.source.model.subgraphs[0]
-        made = list(zip(self.source.operators(), (int(operator.outputs[0]) for operator in graph.operators), strict=False))
+        varying, made = {graph.tensors[index].name for index in graph.inputs}, []
+        for operator, raw in zip(self.source.operators(), graph.operators, strict=False):
+            if len(raw.outputs) and varying.intersection(read.name for read in operator.inputs):
+                varying.update(result.name for result in operator.outputs)
+                made.append((operator, int(raw.outputs[0])))
         fed = {text(self._inputs[name].name): array for name, array in feed.items()}
-        values = self._worker.call("tensors", model=str(self._original.folder / self._original.model), feed=fed, indices=[index for _, index in made])
+        values = self._worker.call(
+            "tensors",
+            model=str(self._original.folder / self._original.model),
+            feed=fed,
+            indices=[index for _, index in made],
+        )
         tensors = []
         for (operator, index), value in zip(made, values, strict=True):
             scale, zero = quantization(graph.tensors[index]) or (None, 0)
             real = (value.astype("float32") - zero) * scale if scale else value
-            tensors.append(Tensor(operator.label, operator.label, operator.name, real))
+            tensors.append(
+                Tensor(
+                    operator.label, operator.label, operator.name, real, [text(read.name) for read in operator.inputs]
+                )
+            )
         return tensors
+
+    def time(self, feed: Arrays, calls: int) -> list[float]:
+        return self._original.run(self._worker, [feed], calls)[1]
 
     def locate(self, trial: Trial) -> Culprit | None:
         """The default delegate's message hides the node; without the delegate, the interpreter names it."""
@@ -79,13 +99,18 @@ class TFLiteSubject(Subject):
         except RuntimeFailure as failure:
             number = str(failure).partition("Node number ")[2].partition(" ")[0]
             operators = list(self.source.operators())
-            return Culprit(str(failure), operators[int(number)].label if number.isdigit() and int(number) < len(operators) else None)
+            return Culprit(
+                str(failure),
+                operators[int(number)].label if number.isdigit() and int(number) < len(operators) else None,
+            )
         return Culprit("it runs only with the default XNNPACK delegate switched off")
 
     @cached_property
     def draft(self) -> route.Draft:
         names = {text(tensor.name): name for edges in (self._inputs, self._outputs) for name, tensor in edges.items()}
-        return draft_from_tflite(self.session, self._original.folder / self._original.model, names, [port.name for port in self.outputs])
+        return draft_from_tflite(
+            self.session, self._original.folder / self._original.model, names, [port.name for port in self.outputs]
+        )
 
     def _edited(self, trial: Trial) -> Iterator[Candidate]:
         model = parse(self.source.path)

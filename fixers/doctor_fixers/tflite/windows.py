@@ -53,19 +53,41 @@ def _convolution(node: Node, x: Value, like: Value) -> Value:
     bias = _bias(node, len(weights))
     if groups > 1 and weights.shape[1] == 1:
         inputs = [x, constant(weights.transpose(1, 2, 3, 0)), bias]
-        return builtin("DEPTHWISE_CONV_2D", inputs, like, table="DepthwiseConv2D", depthMultiplier=len(weights) // groups, **options)
+        return builtin(
+            "DEPTHWISE_CONV_2D",
+            inputs,
+            like,
+            table="DepthwiseConv2D",
+            depthMultiplier=len(weights) // groups,
+            **options,
+        )
     return builtin("CONV_2D", [x, constant(weights.transpose(TO_NHWC)), bias], like, table="Conv2D", **options)
 
 
 def _transposed_convolution(node: Node, x: Value, like: Value) -> Value:
     kernel, strides, dilations, pads = geometry(node)
     require(node.attr("group") == 1 and set(dilations) == {1})
-    whole = [x.dims[0], *((x.dims[1 + a] - 1) * strides[a] + kernel[a] for a in (0, 1)), like.dims[3]]
-    ends = [pads[a] + like.dims[1 + a] for a in (0, 1)]
-    require(ends[0] <= whole[1] and ends[1] <= whole[2] and min(pads) >= 0)
-    inputs = [int32(whole), constant(node[1].array.transpose(1, 2, 3, 0)), x, _bias(node, like.dims[3])]
-    result = builtin("TRANSPOSE_CONV", inputs, like, tuple(whole), table="TransposeConv", padding=VALID, strideH=strides[0], strideW=strides[1])
-    return op.Slice(result, pads[:2], ends, [1, 2])
+    # What output_padding adds past the last window comes from one more row of zeros.
+    extra = [
+        -(-max(0, added - pads[2 + a]) // strides[a]) for a, added in enumerate(node.attr("output_padding", [0, 0]))
+    ]
+    crops = [pads[2 + a] + extra[a] * strides[a] - added for a, added in enumerate(node.attr("output_padding", [0, 0]))]
+    require(min(pads) >= 0)
+    x, filters = op.Pad(x, [0, 0, 0, 0, 0, *extra, 0]), like.dim(3)
+    whole = op.Shape(x) * [1, *strides, 0] + [0, *np.subtract(kernel, strides), filters]
+    shape = (None, None, None, filters) if whole.const is None else tuple(whole.ints)
+    inputs = [int32(whole), constant(node[1].array.transpose(1, 2, 3, 0)), x, _bias(node, filters)]
+    result = builtin(
+        "TRANSPOSE_CONV",
+        inputs,
+        like,
+        shape,
+        table="TransposeConv",
+        padding=VALID,
+        strideH=strides[0],
+        strideW=strides[1],
+    )
+    return op.Slice(result, pads[:2], [-crop or 2**31 - 1 for crop in crops], [1, 2])
 
 
 def _pool(node: Node, x: Value, like: Value) -> Value:
@@ -78,14 +100,28 @@ def _pool(node: Node, x: Value, like: Value) -> Value:
         x, padding = op.Pad(x, [0, *pads[:2], 0, 0, *pads[2:], 0]), VALID
     require(padding is not None and set(dilations) == {1}, "TFLite's pools take no such padding or dilation")
     options = {"strideH": strides[0], "strideW": strides[1], "filterHeight": kernel[0], "filterWidth": kernel[1]}
-    return builtin("MAX_POOL_2D" if node.op == "MaxPool" else "AVERAGE_POOL_2D", [x], like, table="Pool2D", padding=padding, **options)
+    return builtin(
+        "MAX_POOL_2D" if node.op == "MaxPool" else "AVERAGE_POOL_2D",
+        [x],
+        like,
+        table="Pool2D",
+        padding=padding,
+        **options,
+    )
 
 
 def _resize(node: Node, x: Value, like: Value) -> Value:
     before, after = ([value.dim(axis) for axis in (1, 2, 3)] for value in (x, like))
     scales = np.divide(after, before)
     exact_scales = not node.input(2) or np.array_equal(node[2].array[-2:], np.float32(scales[:2]))
-    require(scales[2] == 1 and x.shape and like.shape and x.shape[0] == like.shape[0] and exact_scales and not node.attr("antialias"))
+    require(
+        scales[2] == 1
+        and x.shape
+        and like.shape
+        and x.shape[0] == like.shape[0]
+        and exact_scales
+        and not node.attr("antialias")
+    )
     require(node.attr("keep_aspect_ratio_policy") == "stretch")
     mode, rounding = node.attr("coordinate_transformation_mode"), node.attr("nearest_mode")
     mode = "half_pixel" if mode == "pytorch_half_pixel" and min(after[:2]) > 1 else mode
@@ -97,7 +133,14 @@ def _resize(node: Node, x: Value, like: Value) -> Value:
         repeats = mode == "half_pixel" and rounding.startswith("round") and not (scales % 1).any()
         require(node.attr("mode") == "nearest" and ((mode, rounding) in alike or repeats))
         name, table = "RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighbor"
-    return builtin(name, [x, int32(after[:2])], like, table=table, alignCorners=mode == "align_corners", halfPixelCenters=mode == "half_pixel")
+    return builtin(
+        name,
+        [x, int32(after[:2])],
+        like,
+        table=table,
+        alignCorners=mode == "align_corners",
+        halfPixelCenters=mode == "half_pixel",
+    )
 
 
 def _shuffle(node: Node, x: Value, like: Value) -> Value:

@@ -1,10 +1,18 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx import label
+from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
-from doctor.formats.onnx_view import label
 
-@rule("ONNX004", family="onnx", severity="warning", fixers=["free-batch"], messages=["cannot be reshaped to the requested shape"])
+
+@rule(
+    "ONNX004",
+    family="onnx",
+    severity="warning",
+    fixers=["free-batch"],
+    messages=["cannot be reshaped to the requested shape"],
+)
 def baked_batch(view: OnnxView, target: Target) -> Iterator[Problem]:
     """The input's batch size is open, but a Reshape has the example's size in it.
 

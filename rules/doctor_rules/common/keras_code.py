@@ -1,10 +1,21 @@
 from collections.abc import Iterator
+
+from doctor.formats.keras import KerasSource
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.keras import KerasSource
 
 
-@rule("FILE005", family="keras", messages=["Unknown layer:", "bad marshal data", "No model config found", "Could not locate class", "deserialization of a .?Lambda"])
+@rule(
+    "FILE005",
+    family="keras",
+    messages=[
+        "Unknown layer:",
+        "bad marshal data",
+        "No model config found",
+        "Could not locate class",
+        "deserialization of a .?Lambda",
+    ],
+)
 def keras_code(source: KerasSource, target: Target) -> Iterator[Problem]:
     """The Keras file needs code that it does not hold, or that is unsafe to run.
 

@@ -1,10 +1,18 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx import label
+from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
-from doctor.formats.onnx_view import label
 
-@rule("ONNX002", family="onnx", runtimes=["opencv", "ort"], fixers=["repair-types"], messages=["bound to different types", "Type Error"])
+
+@rule(
+    "ONNX002",
+    family="onnx",
+    runtimes=["opencv", "ort"],
+    fixers=["repair-types"],
+    messages=["bound to different types", "Type Error"],
+)
 def mixed_types(view: OnnxView, target: Target) -> Iterator[Problem]:
     """One node gets operands of different types.
 

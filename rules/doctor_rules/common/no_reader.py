@@ -1,10 +1,20 @@
 from collections.abc import Iterator
+
+from doctor.formats.source import FORMAT_TITLES, Source
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.source import FORMAT_TITLES, Source
 
 
-@rule("FILE002", fixers=["convert-to-onnx", "write-tflite"], messages=["Failed to parse GraphDef file", "Wrong wire type", "invalid UTF-8 data", "TensorFlow importer (has been|was) removed"])
+@rule(
+    "FILE002",
+    fixers=["convert-to-onnx", "write-tflite"],
+    messages=[
+        "Failed to parse GraphDef file",
+        "Wrong wire type",
+        "invalid UTF-8 data",
+        "TensorFlow importer (has been|was) removed",
+    ],
+)
 def no_reader(source: Source, target: Target) -> Iterator[Problem]:
     """The runtime has no reader for this format.
 

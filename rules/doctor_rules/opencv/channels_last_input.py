@@ -1,9 +1,17 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
 
-@rule("CV008", family="onnx", runtimes=["opencv"], severity="warning", messages=["Number of input channels should be multiple of"])
+
+@rule(
+    "CV008",
+    family="onnx",
+    runtimes=["opencv"],
+    severity="warning",
+    messages=["Number of input channels should be multiple of"],
+)
 def channels_last_input(view: OnnxView, target: Target) -> Iterator[Problem]:
     """The blob's layout or number of channels is not the model's.
 

@@ -1,13 +1,20 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx import label
+from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
-from doctor.formats.onnx_view import label
 
 _SELECTING = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop", "Scan")
 
 
-@rule("CV010", family="onnx", runtimes=["opencv"], fixers=["bound-sizes", "unroll-loop"], messages=[r"(TopK|NonMaxSuppression|NonZero).*parse error", "'Graph' is not supported"])
+@rule(
+    "CV010",
+    family="onnx",
+    runtimes=["opencv"],
+    fixers=["bound-sizes", "unroll-loop"],
+    messages=[r"(TopK|NonMaxSuppression|NonZero).*parse error", "'Graph' is not supported"],
+)
 def data_dependent_size(view: OnnxView, target: Target) -> Iterator[Problem]:
     """OpenCV 4 has no control flow, and no tensors whose size depends on the data.
 

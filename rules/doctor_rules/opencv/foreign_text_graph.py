@@ -1,11 +1,18 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.graph import data_inputs, node_of
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
-from doctor.graphdef.graph import data_inputs
-from doctor.graphdef.graph import node_of
 
-@rule("CV006", family="tensorflow", runtimes=["opencv"], fixers=["rewrite-text-graph"], messages=["Const input blob for weights not found", "Input layer not found.*weights"])
+
+@rule(
+    "CV006",
+    family="tensorflow",
+    runtimes=["opencv"],
+    fixers=["rewrite-text-graph"],
+    messages=["Const input blob for weights not found", "Input layer not found.*weights"],
+)
 def foreign_text_graph(view: GraphView, target: Target) -> Iterator[Problem]:
     """The text graph does not belong to this binary graph.
 

@@ -1,10 +1,24 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx import label
+from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
-from doctor.formats.onnx_view import label
 
-@rule("CV002", family="onnx", runtimes=["opencv"], fixers=["pin-shapes"], messages=["dynamic 'zero' shapes are not supported", "!isDynamicShape", "but got 0", r"total\(os\[i\]\) > 0", "Inconsistent shape for ConcatLayer"])
+
+@rule(
+    "CV002",
+    family="onnx",
+    runtimes=["opencv"],
+    fixers=["pin-shapes"],
+    messages=[
+        "dynamic 'zero' shapes are not supported",
+        "!isDynamicShape",
+        "but got 0",
+        r"total\(os\[i\]\) > 0",
+        "Inconsistent shape for ConcatLayer",
+    ],
+)
 def open_dimensions(view: OnnxView, target: Target) -> Iterator[Problem]:
     """OpenCV 4 works out sizes when it loads the model, and this input's are open.
 
@@ -16,4 +30,8 @@ def open_dimensions(view: OnnxView, target: Target) -> Iterator[Problem]:
         if node.op_type == "Shape" and node.input and None in (shape := view.port(node.input[0]).shape or (None,)):
             # From 4.7 on, an open batch is taken as 1.
             is_fatal = target.version < (4, 7) or any(None in (port.shape or ())[1:] for port in view.inputs)
-            yield Problem("it reads a size that is open when the model is loaded", label(node), severity="error" if is_fatal and shape else "warning")
+            yield Problem(
+                "it reads a size that is open when the model is loaded",
+                label(node),
+                severity="error" if is_fatal and shape else "warning",
+            )

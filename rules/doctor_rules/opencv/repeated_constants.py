@@ -1,9 +1,17 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
 
-@rule("CV001", family="tensorflow", runtimes=["opencv"], fixers=["rewrite-text-graph"], messages=[r"const_layers\.insert", "addConstNodes"])
+
+@rule(
+    "CV001",
+    family="tensorflow",
+    runtimes=["opencv"],
+    fixers=["rewrite-text-graph"],
+    messages=[r"const_layers\.insert", "addConstNodes"],
+)
 def repeated_constants(view: GraphView, target: Target) -> Iterator[Problem]:
     """The text graph repeats the binary graph's constants.
 

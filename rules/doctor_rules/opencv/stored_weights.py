@@ -1,13 +1,20 @@
 from collections.abc import Iterator
-from doctor.registry import Problem, rule
-from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
+
 import onnx
 
 from doctor.formats.onnx import is_in_another_file
+from doctor.formats.onnx_view import OnnxView
+from doctor.registry import Problem, rule
+from doctor.targets import Target
 
 
-@rule("CV012", family="onnx", runtimes=["opencv"], fixers=["write-onnx", "widen-half-precision"], messages=["Unsupported data type: FLOAT16"])
+@rule(
+    "CV012",
+    family="onnx",
+    runtimes=["opencv"],
+    fixers=["write-onnx", "widen-half-precision"],
+    messages=["Unsupported data type: FLOAT16"],
+)
 def stored_weights(view: OnnxView, target: Target) -> Iterator[Problem]:
     """This OpenCV cannot read weights that are stored like this.
 

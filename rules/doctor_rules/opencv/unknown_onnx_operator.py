@@ -1,9 +1,11 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx import label
+from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
-from doctor.formats.onnx_view import label
 from doctor_rules.tables import table_for
+
 
 @rule("CV013", family="onnx", runtimes=["opencv"], fixers=["lowerings"], messages=["Can't create layer"])
 def unknown_onnx_operator(view: OnnxView, target: Target) -> Iterator[Problem]:
@@ -18,5 +20,7 @@ def unknown_onnx_operator(view: OnnxView, target: Target) -> Iterator[Problem]:
     for node in view.nodes:
         if node.op_type in table["no_layer"].split():
             yield Problem(f"no layer for `{node.op_type}`", label(node), table.note)
-        elif not view.schema(node) and node.op_type not in table["onnx"] and not node.domain.startswith("com.microsoft"):
+        elif (
+            not view.schema(node) and node.op_type not in table["onnx"] and not node.domain.startswith("com.microsoft")
+        ):
             yield Problem(f"`{node.op_type}` is no standard operator", label(node), severity="warning")

@@ -1,17 +1,41 @@
 from collections.abc import Iterator
-from doctor.registry import Problem, rule
-from doctor.targets import Target
+
+from doctor.formats.onnx import label
 from doctor.formats.onnx_view import OnnxView
-from doctor.formats.onnx_view import label
-from doctor_rules.tables import table_for
-from doctor.targets import RELEASES
-from doctor_rules.tables import read_table
+from doctor.registry import Problem, rule
+from doctor.targets import RELEASES, Target
+from doctor_rules.tables import read_table, table_for
 from doctor_rules.tables.forms import judge, traits_of
 
-_VERBS = {"refused": "is refused", "wrong numbers": "gives wrong numbers", "crash": "crashes the runtime", "timeout": "hangs"}
+_VERBS = {
+    "refused": "is refused",
+    "wrong numbers": "gives wrong numbers",
+    "crash": "crashes the runtime",
+    "timeout": "hangs",
+}
 
 
-@rule("CV005", family="onnx", runtimes=["opencv"], fixers=["lowerings"], messages=["Can't create layer", "parse error", "not found in const blobs", r"constBlobs\.find", r"splits > 0 && inpShape", r"node_proto\.input_size\(\) == 1", "Unsupported ReduceSum operation", r"blob_0\.size == blob_1\.size", "computeShapeByReshapeMask", r"start <= \(int\)shape\.size", "DynamicQuantizeLinear", "Unsupported data type", "data type is not supported"])
+@rule(
+    "CV005",
+    family="onnx",
+    runtimes=["opencv"],
+    fixers=["lowerings"],
+    messages=[
+        "Can't create layer",
+        "parse error",
+        "not found in const blobs",
+        r"constBlobs\.find",
+        r"splits > 0 && inpShape",
+        r"node_proto\.input_size\(\) == 1",
+        "Unsupported ReduceSum operation",
+        r"blob_0\.size == blob_1\.size",
+        "computeShapeByReshapeMask",
+        r"start <= \(int\)shape\.size",
+        "DynamicQuantizeLinear",
+        "Unsupported data type",
+        "data type is not supported",
+    ],
+)
 def unsupported_onnx_form(view: OnnxView, target: Target) -> Iterator[Problem]:
     """This OpenCV fails on this ONNX operator, or on this form of it.
 
@@ -33,10 +57,16 @@ def unsupported_onnx_form(view: OnnxView, target: Target) -> Iterator[Problem]:
             yield Problem(problem.message, label(node), problem.note)
 
 
-def _problem(operators: dict[str, dict[str, str]], op: str, traits: list[str], note: str, target: Target) -> Problem | None:
+def _problem(
+    operators: dict[str, dict[str, str]], op: str, traits: list[str], note: str, target: Target
+) -> Problem | None:
     if not (failure := judge(operators.get(op, {}), traits)):
         return None
     later = [release for release in RELEASES["opencv"] if tuple(map(int, release.split("."))) > target.version]
-    working = next((release for release in later if not judge(read_table(f"opencv@{release}")["onnx"].get(op, {}), traits)), None)
+    working = next(
+        (release for release in later if not judge(read_table(f"opencv@{release}")["onnx"].get(op, {}), traits)), None
+    )
     notes = [f"OpenCV {working} takes it" if working else "", note]
-    return Problem(f"`{op}`{f' with {failure[1]}' if failure[1] else ''} {_VERBS[failure[0]]}", note="; ".join(filter(None, notes)))
+    return Problem(
+        f"`{op}`{f' with {failure[1]}' if failure[1] else ''} {_VERBS[failure[0]]}", note="; ".join(filter(None, notes))
+    )

@@ -1,14 +1,40 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
 from doctor_rules.tables import table_for
 
 # The importer takes some uses of these as part of a pattern that it knows.
-_IN_PATTERNS = {"Shape", "Pack", "Switch", "Merge", "Rsqrt", "Sqrt", "Prod", "Cast", "Fill", "Neg", "Abs", "Exp", "Minimum", "Floor", "RandomUniform", "GreaterEqual", "Square", "PlaceholderWithDefault"}
+_IN_PATTERNS = {
+    "Shape",
+    "Pack",
+    "Switch",
+    "Merge",
+    "Rsqrt",
+    "Sqrt",
+    "Prod",
+    "Cast",
+    "Fill",
+    "Neg",
+    "Abs",
+    "Exp",
+    "Minimum",
+    "Floor",
+    "RandomUniform",
+    "GreaterEqual",
+    "Square",
+    "PlaceholderWithDefault",
+}
 
 
-@rule("CV004", family="tensorflow", runtimes=["opencv"], fixers=["fold-constants", "convert-to-onnx"], messages=["Can't create layer", "Unknown layer type"])
+@rule(
+    "CV004",
+    family="tensorflow",
+    runtimes=["opencv"],
+    fixers=["fold-constants", "convert-to-onnx"],
+    messages=["Can't create layer", "Unknown layer type"],
+)
 def unsupported_tensorflow_operator(view: GraphView, target: Target) -> Iterator[Problem]:
     """This OpenCV's TensorFlow importer has no layer for the operator.
 
@@ -22,4 +48,6 @@ def unsupported_tensorflow_operator(view: GraphView, target: Target) -> Iterator
         known = set(table["tensorflow"].split())
         for node in view.live:
             if node.op not in known:
-                yield Problem(f"no layer for `{node.op}`", node.name, table.note, "warning" if node.op in _IN_PATTERNS else None)
+                yield Problem(
+                    f"no layer for `{node.op}`", node.name, table.note, "warning" if node.op in _IN_PATTERNS else None
+                )

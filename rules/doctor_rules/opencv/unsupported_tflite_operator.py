@@ -1,8 +1,10 @@
 from collections.abc import Iterator
+
+from doctor.formats.tflite import TFLiteSource
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.tflite import TFLiteSource
 from doctor_rules.tables import table_for
+
 
 @rule("CV009", family="tflite", runtimes=["opencv"], fixers=["convert-to-onnx"], messages=["Unsupported operator type"])
 def unsupported_tflite_operator(source: TFLiteSource, target: Target) -> Iterator[Problem]:

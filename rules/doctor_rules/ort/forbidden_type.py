@@ -1,10 +1,18 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx import label
+from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
-from doctor.formats.onnx_view import label
 
-@rule("ORT005", family="onnx", runtimes=["ort"], fixers=["repair-types"], messages=[r"Type Error: Type 'tensor\(.*is invalid"])
+
+@rule(
+    "ORT005",
+    family="onnx",
+    runtimes=["ort"],
+    fixers=["repair-types"],
+    messages=[r"Type Error: Type 'tensor\(.*is invalid"],
+)
 def forbidden_type(view: OnnxView, target: Target) -> Iterator[Problem]:
     """The operator's definition forbids this type.
 

@@ -1,8 +1,10 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
 from doctor_rules.tables import table_for
+
 
 @rule("ORT001", family="onnx", runtimes=["ort"], fixers=["write-onnx"], messages=["Unsupported model IR version"])
 def ir_version(view: OnnxView, target: Target) -> Iterator[Problem]:

@@ -1,13 +1,19 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx import label
+from doctor.formats.onnx_view import OnnxView, standard
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
-from doctor.formats.onnx_view import label
 from doctor_rules.tables import table_for
-from doctor.formats.onnx_view import standard
 
 
-@rule("ORT004", family="onnx", runtimes=["ort"], fixers=["narrow-float64", "integers-in-float32"], messages=["Could not find an implementation for"])
+@rule(
+    "ORT004",
+    family="onnx",
+    runtimes=["ort"],
+    fixers=["narrow-float64", "integers-in-float32"],
+    messages=["Could not find an implementation for"],
+)
 def missing_kernel(view: OnnxView, target: Target) -> Iterator[Problem]:
     """ONNX Runtime has this operator, but not for this element type.
 
@@ -26,6 +32,11 @@ def missing_kernel(view: OnnxView, target: Target) -> Iterator[Problem]:
         for formal, kind in view.typed_operands(node):
             taken = {name for types in kernels for name in types.get(formal.type_str, "").split()}
             # The runtime computes float16 in float32 by itself.
-            if taken and kind in formal.types and kind[7:-1].replace("float16", "float") not in taken and kind[7:-1] not in taken:
+            if (
+                taken
+                and kind in formal.types
+                and kind[7:-1].replace("float16", "float") not in taken
+                and kind[7:-1] not in taken
+            ):
                 note = f"supported: {', '.join(sorted(taken))}. {table.note}".strip()
                 yield Problem(f"no {kind[7:-1]} kernel for `{node.op_type}`", label(node), note)

@@ -1,10 +1,23 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
 from doctor_rules.tables import table_for
 
-@rule("ORT002", family="onnx", runtimes=["ort"], fixers=["write-onnx"], messages=["is under development and support for this is limited", "opset version 7 or above", r"implementation for BatchNormalization\(6\)", "No Adapter From Version"])
+
+@rule(
+    "ORT002",
+    family="onnx",
+    runtimes=["ort"],
+    fixers=["write-onnx"],
+    messages=[
+        "is under development and support for this is limited",
+        "opset version 7 or above",
+        r"implementation for BatchNormalization\(6\)",
+        "No Adapter From Version",
+    ],
+)
 def opset_version(view: OnnxView, target: Target) -> Iterator[Problem]:
     """The opset is too new, or too old, for this ONNX Runtime.
 

@@ -1,13 +1,20 @@
 from collections.abc import Iterator
-from doctor.registry import Problem, rule
-from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
+
 import onnx
 
 from doctor.formats.onnx import port_of
+from doctor.formats.onnx_view import OnnxView
+from doctor.registry import Problem, rule
+from doctor.targets import Target
 
 
-@rule("ORT007", family="onnx", runtimes=["ort"], fixers=["write-onnx"], messages=["Can't merge shape info", "Shape mismatch attempting to re-use buffer", "does not match expected type"])
+@rule(
+    "ORT007",
+    family="onnx",
+    runtimes=["ort"],
+    fixers=["write-onnx"],
+    messages=["Can't merge shape info", "Shape mismatch attempting to re-use buffer", "does not match expected type"],
+)
 def stale_notes(view: OnnxView, target: Target) -> Iterator[Problem]:
     """A recorded type or shape is not what the graph computes.
 

@@ -1,13 +1,19 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx import label
+from doctor.formats.onnx_view import OnnxView, standard
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
-from doctor.formats.onnx_view import label
 from doctor_rules.tables import table_for
-from doctor.formats.onnx_view import standard
 
 
-@rule("ORT003", family="onnx", runtimes=["ort"], fixers=["tensorflow-formula", "expand-definition"], messages=["is not a registered function/op", "No Op registered for", r"Tensorflow op \[.*is not supported"])
+@rule(
+    "ORT003",
+    family="onnx",
+    runtimes=["ort"],
+    fixers=["tensorflow-formula", "expand-definition"],
+    messages=["is not a registered function/op", "No Op registered for", r"Tensorflow op \[.*is not supported"],
+)
 def unknown_operator(view: OnnxView, target: Target) -> Iterator[Problem]:
     """ONNX Runtime does not know this operator.
 

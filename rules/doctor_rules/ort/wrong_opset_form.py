@@ -1,10 +1,18 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx import label
+from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
-from doctor.formats.onnx_view import label
 
-@rule("ORT006", family="onnx", runtimes=["ort"], fixers=["write-onnx"], messages=["Unrecognized attribute", "is deprecated in domain_version", "has input size .* not in range"])
+
+@rule(
+    "ORT006",
+    family="onnx",
+    runtimes=["ort"],
+    fixers=["write-onnx"],
+    messages=["Unrecognized attribute", "is deprecated in domain_version", "has input size .* not in range"],
+)
 def wrong_opset_form(view: OnnxView, target: Target) -> Iterator[Problem]:
     """A node does not match the opset that the file is stamped with.
 

@@ -31,7 +31,9 @@ def read_table(label: str) -> dict[str, Any]:
 def table_for(target: Target) -> Table:
     """The nearest release of the same major version, since a new major version can be another engine."""
     name, wanted = "tflite" if target.is_tensorflow_lite else target.runtime, (*target.version, 0)[:2]
-    release = min(RELEASES[name], key=lambda known: [abs(a - b) for a, b in zip(parse_version(known), wanted, strict=False)])
+    release = min(
+        RELEASES[name], key=lambda known: [abs(a - b) for a, b in zip(parse_version(known), wanted, strict=False)]
+    )
     probed = parse_version(release)[:2]
     note = "" if probed == wanted else f"predicted from release {release}, the nearest one with a table"
     return Table(read_table(f"{name}@{release}"), note, probed < wanted)

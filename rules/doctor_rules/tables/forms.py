@@ -7,8 +7,35 @@ import onnx
 from doctor.formats.onnx_view import OnnxView
 
 WORKS = "works"
-_FLAGS = ("keepdims", "ceil_mode", "select_last_index", "transA", "largest", "exclusive", "reverse", "linear_before_reset", "antialias", "fmod")
-_BROADCASTING = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Pow", "Equal", "Less", "Greater", "Where", "PRelu", "And", "Or"}
+_FLAGS = (
+    "keepdims",
+    "ceil_mode",
+    "select_last_index",
+    "transA",
+    "largest",
+    "exclusive",
+    "reverse",
+    "linear_before_reset",
+    "antialias",
+    "fmod",
+)
+_BROADCASTING = {
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Max",
+    "Min",
+    "Sum",
+    "Pow",
+    "Equal",
+    "Less",
+    "Greater",
+    "Where",
+    "PRelu",
+    "And",
+    "Or",
+}
 # A trait condemns a form that was never probed only if this many probed forms have it, and all of them fail.
 _ENOUGH_FORMS = 3
 
@@ -31,7 +58,11 @@ def traits_of(node: onnx.NodeProto, view: OnnxView, constants: set[str]) -> list
         traits.append("parts=uneven")
     schema = view.schema(node)
     for attribute in sorted(node.attribute, key=lambda attribute: attribute.name):
-        default = schema.attributes[attribute.name].default_value if schema and attribute.name in schema.attributes else onnx.AttributeProto()
+        default = (
+            schema.attributes[attribute.name].default_value
+            if schema and attribute.name in schema.attributes
+            else onnx.AttributeProto()
+        )
         if attribute.s and attribute.s != default.s and attribute.name != "equation":
             traits.append(f"{attribute.name}={attribute.s.decode(errors='replace')}")
         elif attribute.name in _FLAGS and attribute.i != default.i:
@@ -46,7 +77,9 @@ def _broadcast(node: onnx.NodeProto, view: OnnxView) -> str | None:
     if len(shapes) < len(node.input):
         return None
     rank = max(map(len, shapes))
-    spans = sorted({tuple(axis for axis, size in enumerate(shape, rank - len(shape)) if size != 1) for shape in shapes}, key=len)
+    spans = sorted(
+        {tuple(axis for axis, size in enumerate(shape, rank - len(shape)) if size != 1) for shape in shapes}, key=len
+    )
     if len(spans) == 1:
         return "none"
     return "scalar" if not spans[0] else "channel" if spans[0] == (1,) else "general"

@@ -1,11 +1,14 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.graph import data_inputs, node_of
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
-from doctor.graphdef.graph import data_inputs
-from doctor.graphdef.graph import node_of
 
-@rule("TF015", family="tensorflow", fixers=["fold-constants"], messages=["Input layer not found", "Input node with name"])
+
+@rule(
+    "TF015", family="tensorflow", fixers=["fold-constants"], messages=["Input layer not found", "Input node with name"]
+)
 def broken_edges(view: GraphView, target: Target) -> Iterator[Problem]:
     """A node reads one that is not in the graph, or that comes after it.
 
@@ -21,5 +24,8 @@ def broken_edges(view: GraphView, target: Target) -> Iterator[Problem]:
         pending = set(view.config.nodes)
         for node in view.config.nodes.values():
             pending.discard(node.name)
-            if any(node_of(name) in pending and view.config.nodes[node_of(name)].op != "Const" for name in data_inputs(node)):
+            if any(
+                node_of(name) in pending and view.config.nodes[node_of(name)].op != "Const"
+                for name in data_inputs(node)
+            ):
                 yield Problem("in the text graph, it stands before a node that it reads", node.name, severity="warning")

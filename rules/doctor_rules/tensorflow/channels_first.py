@@ -1,11 +1,18 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.graph import attr
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
-from doctor.graphdef.graph import attr
 
 
-@rule("TF008", family="tensorflow", severity="warning", fixers=["run-channels-last"], messages=["only supports? (the )?NHWC"])
+@rule(
+    "TF008",
+    family="tensorflow",
+    severity="warning",
+    fixers=["run-channels-last"],
+    messages=["only supports? (the )?NHWC"],
+)
 def channels_first(view: GraphView, target: Target) -> Iterator[Problem]:
     """The graph is channels-first, which TensorFlow cannot run on most CPUs.
 

@@ -1,9 +1,17 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
 
-@rule("TF016", family="tensorflow", runtimes=["opencv"], fixers=["drop-side-effects"], messages=[r"nodesMapIt != nodesMap\.end\(\)", "sortByExecutionOrder"])
+
+@rule(
+    "TF016",
+    family="tensorflow",
+    runtimes=["opencv"],
+    fixers=["drop-side-effects"],
+    messages=[r"nodesMapIt != nodesMap\.end\(\)", "sortByExecutionOrder"],
+)
 def control_inputs(view: GraphView, target: Target) -> Iterator[Problem]:
     """The graph has control inputs, such as those that run asserts.
 

@@ -1,7 +1,9 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
+
 
 @rule("TF017", family="tensorflow", severity="warning", fixers=["prune"], messages=["Cannot assign a device"])
 def devices(view: GraphView, target: Target) -> Iterator[Problem]:

@@ -1,10 +1,17 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
 from doctor_rules.tensorflow import severity_for
 
-@rule("TF005", family="tensorflow", fixers=["remove-dropout"], messages=["Shape in op dropout", "RandomUniform", "You must feed a value.*(keep_prob|dropout|rate)"])
+
+@rule(
+    "TF005",
+    family="tensorflow",
+    fixers=["remove-dropout"],
+    messages=["Shape in op dropout", "RandomUniform", "You must feed a value.*(keep_prob|dropout|rate)"],
+)
 def dropout(view: GraphView, target: Target) -> Iterator[Problem]:
     """Dropout is still in the graph.
 

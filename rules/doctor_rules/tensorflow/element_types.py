@@ -1,9 +1,16 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
 
-@rule("TF019", family="tensorflow", fixers=["narrow-float64", "convert-to-onnx"], messages=["Tensor's data type is not supported"])
+
+@rule(
+    "TF019",
+    family="tensorflow",
+    fixers=["narrow-float64", "convert-to-onnx"],
+    messages=["Tensor's data type is not supported"],
+)
 def element_types(view: GraphView, target: Target) -> Iterator[Problem]:
     """An input has a type that the runtime does not compute in.
 

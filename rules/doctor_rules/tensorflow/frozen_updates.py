@@ -1,12 +1,18 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.training import UPDATES
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
 from doctor_rules.tensorflow import severity_for
-from doctor.graphdef.training import UPDATES
 
 
-@rule("TF010", family="tensorflow", fixers=["drop-side-effects"], messages=["incompatible with expected (float_ref|resource)"])
+@rule(
+    "TF010",
+    family="tensorflow",
+    fixers=["drop-side-effects"],
+    messages=["incompatible with expected (float_ref|resource)"],
+)
 def frozen_updates(view: GraphView, target: Target) -> Iterator[Problem]:
     """Moving-average updates still write to variables that became constants.
 
@@ -15,5 +21,10 @@ def frozen_updates(view: GraphView, target: Target) -> Iterator[Problem]:
     `fix` removes the updates.
     """
     for node in view.graph.nodes.values():
-        if node.op in (*UPDATES, "Assign", "RefSwitch") and node.input and (source := view.graph.producer(node.input[0])) is not None and source.op == "Const":
+        if (
+            node.op in (*UPDATES, "Assign", "RefSwitch")
+            and node.input
+            and (source := view.graph.producer(node.input[0])) is not None
+            and source.op == "Const"
+        ):
             yield Problem("it updates a variable that is now a constant", node.name, severity=severity_for(target))

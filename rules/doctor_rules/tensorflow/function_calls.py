@@ -1,7 +1,9 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
+
 
 @rule("TF006", family="tensorflow", runtimes=["opencv"], fixers=["inline-functions"], messages=["PartitionedCall"])
 def function_calls(view: GraphView, target: Target) -> Iterator[Problem]:
@@ -13,4 +15,6 @@ def function_calls(view: GraphView, target: Target) -> Iterator[Problem]:
     """
     for node in view.live if "graphdef" in target.formats else ():
         if node.op.endswith("PartitionedCall"):
-            yield Problem("the network is behind this call", node.name, severity="error" if view.is_frozen else "warning")
+            yield Problem(
+                "the network is behind this call", node.name, severity="error" if view.is_frozen else "warning"
+            )

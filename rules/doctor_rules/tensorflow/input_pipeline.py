@@ -1,11 +1,18 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.graph import node_of
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
-from doctor.graphdef.graph import node_of
 from doctor_rules.tensorflow import severity_for
 
-@rule("TF007", family="tensorflow", fixers=["restore-inputs"], messages=["FIFOQueue", "DecodeJpeg", "IteratorGetNext", "Input layer not found: image_batch", "QueueDequeue"])
+
+@rule(
+    "TF007",
+    family="tensorflow",
+    fixers=["restore-inputs"],
+    messages=["FIFOQueue", "DecodeJpeg", "IteratorGetNext", "Input layer not found: image_batch", "QueueDequeue"],
+)
 def input_pipeline(view: GraphView, target: Target) -> Iterator[Problem]:
     """The data comes from a queue, an iterator or a decoder, not from a placeholder.
 

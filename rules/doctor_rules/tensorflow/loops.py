@@ -1,9 +1,17 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
 
-@rule("TF013", family="tensorflow", runtimes=["opencv"], fixers=["unroll-loop", "unroll-recurrence"], messages=["Input layer not found.*(lstm|gru|rnn|while)", r"\bEnter\b", "TensorArrayV3", "TensorList"])
+
+@rule(
+    "TF013",
+    family="tensorflow",
+    runtimes=["opencv"],
+    fixers=["unroll-loop", "unroll-recurrence"],
+    messages=["Input layer not found.*(lstm|gru|rnn|while)", r"\bEnter\b", "TensorArrayV3", "TensorList"],
+)
 def loops(view: GraphView, target: Target) -> Iterator[Problem]:
     """The graph has a while loop, as recurrent layers and `map_fn` make.
 

@@ -1,9 +1,23 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
 
-@rule("TF003", family="tensorflow", runtimes=["opencv"], fixers=["unroll-loop", "bound-sizes"], messages=["Cast in op ToFloat", "Input layer not found.*(Preprocessor|Postprocessor|BoxPredictor|map/while)", r"graph_def\.node\[0\]\.op == 'Placeholder'", "KeyError: 'ssd'", "graph_transforms"])
+
+@rule(
+    "TF003",
+    family="tensorflow",
+    runtimes=["opencv"],
+    fixers=["unroll-loop", "bound-sizes"],
+    messages=[
+        "Cast in op ToFloat",
+        "Input layer not found.*(Preprocessor|Postprocessor|BoxPredictor|map/while)",
+        r"graph_def\.node\[0\]\.op == 'Placeholder'",
+        "KeyError: 'ssd'",
+        "graph_transforms",
+    ],
+)
 def object_detection(view: GraphView, target: Target) -> Iterator[Problem]:
     """An Object Detection API export wraps its network in loops.
 

@@ -1,9 +1,21 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
 
-@rule("TF001", family="tensorflow", runtimes=["opencv"], severity="warning", fixers=["pin-shapes", "fold-constants"], messages=[r"(Unknown layer type|Can't create layer.*of type) \W*(Shape|StridedSlice|Pack)\b", "Input layer not found.*(Shape|strided_slice|stack)"])
+
+@rule(
+    "TF001",
+    family="tensorflow",
+    runtimes=["opencv"],
+    severity="warning",
+    fixers=["pin-shapes", "fold-constants"],
+    messages=[
+        r"(Unknown layer type|Can't create layer.*of type) \W*(Shape|StridedSlice|Pack)\b",
+        "Input layer not found.*(Shape|strided_slice|stack)",
+    ],
+)
 def shape_subgraph(view: GraphView, target: Target) -> Iterator[Problem]:
     """The graph works out a size at run time.
 

@@ -1,12 +1,22 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.graph import data_inputs, node_of
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
-from doctor.graphdef.graph import data_inputs
-from doctor.graphdef.graph import node_of
 from doctor_rules.tensorflow import severity_for
 
-@rule("TF002", family="tensorflow", fixers=["fix-training-switches", "remove-dead-branches"], messages=["You must feed a value.*(learning_phase|is_training|training|phase)", "Input layer not found.*(cond|Switch)", "Input layer not found"])
+
+@rule(
+    "TF002",
+    family="tensorflow",
+    fixers=["fix-training-switches", "remove-dead-branches"],
+    messages=[
+        "You must feed a value.*(learning_phase|is_training|training|phase)",
+        "Input layer not found.*(cond|Switch)",
+        "Input layer not found",
+    ],
+)
 def training_switch(view: GraphView, target: Target) -> Iterator[Problem]:
     """A switch chooses between training and inference.
 
@@ -20,4 +30,6 @@ def training_switch(view: GraphView, target: Target) -> Iterator[Problem]:
             node = view.graph.nodes[node_of(name)]
             default = view.branches.scalars.get(data_inputs(node)[0]) if node.input else None
             problem = "defaults to training" if default == (not value) else "keeps the training branch in the graph"
-            yield Problem(f"this switch {problem}", node.name, f"its value at inference is {value}", severity_for(target))
+            yield Problem(
+                f"this switch {problem}", node.name, f"its value at inference is {value}", severity_for(target)
+            )

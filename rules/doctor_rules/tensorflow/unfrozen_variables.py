@@ -1,11 +1,20 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.graph import VARIABLES
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
-from doctor.graphdef.graph import VARIABLES
 
 
-@rule("TF011", family="tensorflow", messages=["Unknown layer type RandomStandardNormal", "Input layer not found.*ReadVariableOp", "uninitialized value"])
+@rule(
+    "TF011",
+    family="tensorflow",
+    messages=[
+        "Unknown layer type RandomStandardNormal",
+        "Input layer not found.*ReadVariableOp",
+        "uninitialized value",
+    ],
+)
 def unfrozen_variables(view: GraphView, target: Target) -> Iterator[Problem]:
     """The graph has variables, and their values are not in the file.
 

@@ -1,8 +1,9 @@
 from collections.abc import Iterator
+
+from doctor.formats.tensorflow_protos import registered_operators
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
-from doctor.formats.tensorflow_protos import registered_operators
 
 
 @rule("TF009", family="tensorflow", fixers=["prune"], messages=["Op type not registered"])
@@ -17,4 +18,6 @@ def unregistered_operator(view: GraphView, target: Target) -> Iterator[Problem]:
     live = {id(node) for node in view.live_with_functions}
     for node in (*view.live_with_functions, *view.graph.nodes.values()):
         if node.op not in registered_operators() and node.op not in view.graph.functions:
-            yield Problem(f"TensorFlow has no operator `{node.op}`", node.name, severity=None if id(node) in live else "warning")
+            yield Problem(
+                f"TensorFlow has no operator `{node.op}`", node.name, severity=None if id(node) in live else "warning"
+            )

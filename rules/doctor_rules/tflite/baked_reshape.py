@@ -1,11 +1,17 @@
 from collections.abc import Iterator
+
+from doctor.formats.tflite import TFLiteSource, port_of
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.tflite import TFLiteSource
-from doctor.formats.tflite import port_of
 
 
-@rule("LITE004", family="tflite", runtimes=["litert"], fixers=["free-batch"], messages=["num_input_elements != num_output_elements", "stretch_dim != -1"])
+@rule(
+    "LITE004",
+    family="tflite",
+    runtimes=["litert"],
+    fixers=["free-batch"],
+    messages=["num_input_elements != num_output_elements", "stretch_dim != -1"],
+)
 def baked_reshape(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     """A RESHAPE has a fixed size in it, so the input cannot be resized.
 
@@ -15,7 +21,13 @@ def baked_reshape(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     its rows run one at a time. For other axes, convert the source again at that shape.
     """
     for operator in source.operators():
-        if operator.name == "RESHAPE" and len(operator.inputs) > 1 and None in (port_of("", operator.inputs[0]).shape or ()):
+        if (
+            operator.name == "RESHAPE"
+            and len(operator.inputs) > 1
+            and None in (port_of("", operator.inputs[0]).shape or ())
+        ):
             sizes = source.model.buffers[operator.inputs[1].buffer].data
             if sizes is not None and b"\xff\xff\xff\xff" not in bytes(sizes):
-                yield Problem("this RESHAPE takes one size only, although its input is open", operator.label, severity="warning")
+                yield Problem(
+                    "this RESHAPE takes one size only, although its input is open", operator.label, severity="warning"
+                )

@@ -1,12 +1,15 @@
 from collections.abc import Iterator
+
+from doctor.formats.tflite import TFLiteSource
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.tflite import TFLiteSource
 
 _BUILT_IN = ("TFLite_Detection_PostProcess", "AudioSpectrogram", "Mfcc", "NumericVerify")
 
 
-@rule("LITE002", family="tflite", runtimes=["litert"], messages=["Encountered unresolved custom op", "edgetpu-custom-op"])
+@rule(
+    "LITE002", family="tflite", runtimes=["litert"], messages=["Encountered unresolved custom op", "edgetpu-custom-op"]
+)
 def custom_operators(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     """The file has a custom operator, or was compiled for an accelerator.
 

@@ -1,11 +1,22 @@
 from collections.abc import Iterator
+
+from doctor.formats.tflite import TFLiteSource, port_of, quantization
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.tflite import TFLiteSource
-from doctor.formats.tflite import port_of, quantization
 
 
-@rule("LITE005", family="tflite", runtimes=["litert"], severity="warning", messages=["Cannot set tensor", "Cannot copy to a TensorFlowLite tensor", r"\[ ?1 +1 +1 +3\]", "None is only supported in the 1st dimension"])
+@rule(
+    "LITE005",
+    family="tflite",
+    runtimes=["litert"],
+    severity="warning",
+    messages=[
+        "Cannot set tensor",
+        "Cannot copy to a TensorFlowLite tensor",
+        r"\[ ?1 +1 +1 +3\]",
+        "None is only supported in the 1st dimension",
+    ],
+)
 def edges(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     """The model is sound, but its input is not fed as it wants.
 
@@ -17,6 +28,8 @@ def edges(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     for name, tensor in source.edges("inputs").items():
         port = port_of(name, tensor)
         if parameters := quantization(tensor):
-            yield Problem(f"this input is {port.dtype}, with scale {parameters[0]:.6g} and zero point {parameters[1]}", name)
+            yield Problem(
+                f"this input is {port.dtype}, with scale {parameters[0]:.6g} and zero point {parameters[1]}", name
+            )
         if None in (port.shape or ())[1:]:
             yield Problem("this input has open dimensions, which show as 1 until it is resized", name)

@@ -1,9 +1,17 @@
 from collections.abc import Iterator
+
+from doctor.formats.tflite import TFLiteSource
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.tflite import TFLiteSource
 
-@rule("LITE001", family="tflite", runtimes=["litert"], fixers=["convert-to-onnx", "write-tflite"], messages=[r"Select TensorFlow op\(s\)", r"Flex[A-Z]\w+"])
+
+@rule(
+    "LITE001",
+    family="tflite",
+    runtimes=["litert"],
+    fixers=["convert-to-onnx", "write-tflite"],
+    messages=[r"Select TensorFlow op\(s\)", r"Flex[A-Z]\w+"],
+)
 def flex_operators(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     """The file needs TensorFlow's own kernels (Select TensorFlow ops, or Flex).
 

@@ -1,12 +1,18 @@
 from collections.abc import Iterator
+
+from doctor.formats.tflite import TFLiteSource, port_of
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.tflite import TFLiteSource
 from doctor_rules.tables import table_for
-from doctor.formats.tflite import port_of
 
 
-@rule("LITE006", family="tflite", runtimes=["litert"], fixers=["fewest-axes", "narrow-float64"], messages=[r"only supports 1D-\dD input arrays", "Inputs and outputs not all float"])
+@rule(
+    "LITE006",
+    family="tflite",
+    runtimes=["litert"],
+    fixers=["fewest-axes", "narrow-float64"],
+    messages=[r"only supports 1D-\dD input arrays", "Inputs and outputs not all float"],
+)
 def kernel_limits(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     """A tensor's rank or type is beyond the kernel.
 

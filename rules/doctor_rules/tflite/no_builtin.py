@@ -1,12 +1,39 @@
 from collections.abc import Iterator
+
+from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.graphdef.view import GraphView
 
-_NO_BUILTIN = {"Erf", "Erfc", "Sinh", "Cosh", "Asin", "Acos", "Asinh", "Acosh", "Atanh", "ExtractImagePatches", "TensorArrayV3", "CropAndResize", "AudioSpectrogram", "Mfcc", "IRFFT", "Angle", "MaxPool3D", "AvgPool3D"}
+_NO_BUILTIN = {
+    "Erf",
+    "Erfc",
+    "Sinh",
+    "Cosh",
+    "Asin",
+    "Acos",
+    "Asinh",
+    "Acosh",
+    "Atanh",
+    "ExtractImagePatches",
+    "TensorArrayV3",
+    "CropAndResize",
+    "AudioSpectrogram",
+    "Mfcc",
+    "IRFFT",
+    "Angle",
+    "MaxPool3D",
+    "AvgPool3D",
+}
 
 
-@rule("LITE007", family="tensorflow", runtimes=["litert"], severity="warning", fixers=["write-tflite"], messages=["neither a custom op nor a flex op", "requires element_shape to be static"])
+@rule(
+    "LITE007",
+    family="tensorflow",
+    runtimes=["litert"],
+    severity="warning",
+    fixers=["write-tflite"],
+    messages=["neither a custom op nor a flex op", "requires element_shape to be static"],
+)
 def no_builtin(view: GraphView, target: Target) -> Iterator[Problem]:
     """TFLiteConverter has no builtin for this operator.
 

@@ -1,10 +1,18 @@
 from collections.abc import Iterator
+
+from doctor.formats.tflite import TFLiteSource
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.tflite import TFLiteSource
 from doctor_rules.tables import table_for
 
-@rule("LITE003", family="tflite", runtimes=["litert"], fixers=["lower-operator-version"], messages=["Didn't find op for builtin opcode"])
+
+@rule(
+    "LITE003",
+    family="tflite",
+    runtimes=["litert"],
+    fixers=["lower-operator-version"],
+    messages=["Didn't find op for builtin opcode"],
+)
 def operator_versions(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     """An operator's version is newer than the runtime.
 

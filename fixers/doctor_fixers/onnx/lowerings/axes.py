@@ -54,7 +54,9 @@ def concat_in_groups(node: Node) -> Results:
 def concat_by_padding(node: Node) -> Results:
     """Concat with constants as zero padding and an addition."""
     axis, parts = node.attr("axis"), node.operands
-    [position] = [index for index, value in enumerate(parts) if value.const is None][:1] if len(node.variables) == 1 else [None]
+    [position] = (
+        [index for index, value in enumerate(parts) if value.const is None][:1] if len(node.variables) == 1 else [None]
+    )
     require(position is not None and sum(value.const is None for value in parts) == 1 and node.output.is_float)
     assert position is not None
     pads = np.zeros((2, node.output.rank), np.int64)
@@ -99,7 +101,11 @@ def slice_as_gather(node: Node) -> Results:
     ranges, value = slice_ranges(node), node[0]
     require(any(taken.step < 0 for taken in ranges.values()))
     for axis, taken in ranges.items():
-        value = op.Gather(value, list(taken), axis=axis) if taken.step < 0 else part(value, axis, taken.start, taken.stop, taken.step)
+        value = (
+            op.Gather(value, list(taken), axis=axis)
+            if taken.step < 0
+            else part(value, axis, taken.start, taken.stop, taken.step)
+        )
     return value
 
 
@@ -129,7 +135,9 @@ def transpose_in_steps(node: Node) -> Results:
     for position, axis in enumerate(node.attr("perm")):
         if (found := order.index(axis)) != position:
             blocks = (order[:position], order[position:found], [axis], order[found + 1 :])
-            value = op.Transpose(reshape(value, [math.prod(dims[a] for a in block) for block in blocks]), perm=[0, 2, 1, 3])
+            value = op.Transpose(
+                reshape(value, [math.prod(dims[a] for a in block) for block in blocks]), perm=[0, 2, 1, 3]
+            )
             order.insert(position, order.pop(found))
     return reshape(value, node.output.dims)
 

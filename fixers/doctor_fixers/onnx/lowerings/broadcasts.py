@@ -50,7 +50,10 @@ def inverse_operation(node: Node) -> Results:
 @lowering(*BROADCASTING, stage=Stage.RESHAPE)
 def equal_ranks(node: Node) -> Results:
     """A broadcast between operands of equal rank."""
-    inputs = [value if value.const is not None and value.size == 1 else with_rank(value, node.output.rank) for value in node.operands]
+    inputs = [
+        value if value.const is not None and value.size == 1 else with_rank(value, node.output.rank)
+        for value in node.operands
+    ]
     return remake(node, inputs) if inputs != node.operands and node.op != "PRelu" else None
 
 

@@ -11,7 +11,13 @@ from doctor_fixers.onnx.shaping import as_float, cast, indicator, require, resha
 def transformed(scores: Value, node: Node) -> Value:
     transform = node.attr("post_transform", "NONE")
     require(transform in ("NONE", "SOFTMAX", "LOGISTIC"))
-    return op.Softmax(scores, axis=1) if transform == "SOFTMAX" else op.Sigmoid(scores) if transform == "LOGISTIC" else scores
+    return (
+        op.Softmax(scores, axis=1)
+        if transform == "SOFTMAX"
+        else op.Sigmoid(scores)
+        if transform == "LOGISTIC"
+        else scores
+    )
 
 
 def best_label(scores: Value, labels: list[int] | None) -> Value:
@@ -51,7 +57,11 @@ def imputer(node: Node) -> Results:
     """Imputer as Where."""
     require(node[0].is_float)
     missing = node.attr("replaced_value_float")
-    return op.Where(op.IsNaN(node[0]) if np.isnan(missing) else op.Equal(node[0], missing), node.attr("imputed_value_floats"), node[0])
+    return op.Where(
+        op.IsNaN(node[0]) if np.isnan(missing) else op.Equal(node[0], missing),
+        node.attr("imputed_value_floats"),
+        node[0],
+    )
 
 
 @lowering("ArrayFeatureExtractor")

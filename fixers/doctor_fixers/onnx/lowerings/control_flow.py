@@ -37,7 +37,10 @@ def unroll_loop(node: Node) -> Results:
         again, *results = inline(body, [constant(turn, np.int64), constant(True), *carried, *outer])
         results, row = results[: len(carried)], results[len(carried) :]
         if going.const is None:
-            require(not row and all(a.dims == b.dims for a, b in zip(results, carried, strict=True)), "its size depends on the data")
+            require(
+                not row and all(a.dims == b.dims for a, b in zip(results, carried, strict=True)),
+                "its size depends on the data",
+            )
             results = [op.Where(going, new, old) for new, old in zip(results, carried, strict=True)]
         carried = results
         rows.append(row)
@@ -56,10 +59,15 @@ def unroll_scan(node: Node) -> Results:
     length, rows = scanned[0].dim(axes[0]), []
     require(length * len(body.nodes) <= limits.MAX_UNROLLED_NODES, _TOO_LONG)
     for turn in range(length):
-        taken = [item(v, axis, length - 1 - turn if back else turn) for v, axis, back in zip(scanned, axes, backwards, strict=True)]
+        taken = [
+            item(v, axis, length - 1 - turn if back else turn)
+            for v, axis, back in zip(scanned, axes, backwards, strict=True)
+        ]
         results = inline(body, [*states, *taken, *captured(node)])
         states = results[: len(states)]
         rows.append(results[len(states) :])
     columns = list(zip(*rows, strict=True))
     axes, backwards = (node.attr(f"scan_output_{what}", [0] * len(columns)) for what in ("axes", "directions"))
-    return states + [stack(column[:: -1 if back else 1], axis) for column, axis, back in zip(columns, axes, backwards, strict=True)]
+    return states + [
+        stack(column[:: -1 if back else 1], axis) for column, axis, back in zip(columns, axes, backwards, strict=True)
+    ]

@@ -22,7 +22,12 @@ def geometry(node: Node) -> tuple[list[int], list[int], list[int], list[int]]:
     require("auto_pad" not in node.attrs and "output_shape" not in node.attrs and node.attr("kernel_shape"))
     kernel = list(node.attr("kernel_shape"))
     ones = [1] * len(kernel)
-    return kernel, list(node.attr("strides", ones)), list(node.attr("dilations", ones)), list(node.attr("pads", [0, 0] * len(kernel)))
+    return (
+        kernel,
+        list(node.attr("strides", ones)),
+        list(node.attr("dilations", ones)),
+        list(node.attr("pads", [0, 0] * len(kernel))),
+    )
 
 
 def _padded(value: Value, pads: list[int], fill: float | None = None) -> Value:
@@ -33,8 +38,14 @@ def _padded(value: Value, pads: list[int], fill: float | None = None) -> Value:
 def _overhang(node: Node) -> list[int]:
     """How far the last window of ceil mode reaches past the padding, on each axis."""
     kernel, strides, dilations, pads = geometry(node)
-    reach = [(n - 1) * s + (k - 1) * d + 1 for n, s, k, d in zip(node.output.dims[2:], strides, kernel, dilations, strict=True)]
-    return [max(0, far - size - pads[a] - pads[a + len(kernel)]) for a, (far, size) in enumerate(zip(reach, node[0].dims[2:], strict=True))]
+    reach = [
+        (n - 1) * s + (k - 1) * d + 1
+        for n, s, k, d in zip(node.output.dims[2:], strides, kernel, dilations, strict=True)
+    ]
+    return [
+        max(0, far - size - pads[a] - pads[a + len(kernel)])
+        for a, (far, size) in enumerate(zip(reach, node[0].dims[2:], strict=True))
+    ]
 
 
 def _taps(node: Node, padded: Value) -> Iterator[Value]:
@@ -79,8 +90,13 @@ def group_by_group(node: Node) -> Results:
     """A grouped convolution as one convolution for each group."""
     groups = node.attr("group")
     require(1 < groups <= 64)
-    pieces = [make("Split", [value], {"axis": axis, "num_outputs": groups}, groups) for value, axis in ((node[0], 1), (node[1], 0))]
-    return _with_bias(op.Concat(*(remake(node, pair, group=None)[0] for pair in zip(*pieces, strict=True)), axis=1), node.input(2))
+    pieces = [
+        make("Split", [value], {"axis": axis, "num_outputs": groups}, groups)
+        for value, axis in ((node[0], 1), (node[1], 0))
+    ]
+    return _with_bias(
+        op.Concat(*(remake(node, pair, group=None)[0] for pair in zip(*pieces, strict=True)), axis=1), node.input(2)
+    )
 
 
 @lowering("Conv", stage=Stage.GENERIC)
@@ -106,7 +122,9 @@ def transposed_by_spreading(node: Node) -> Results:
     after = reach - pads[count:] + node.attr("output_padding", [0] * count) - np.subtract(strides, 1)
     weights = move_axis(reshape(node[1], [groups, -1, node[1].dims[1], math.prod(kernel)]), 1, 2)
     weights = reshape(op.Gather(weights, np.arange(math.prod(kernel))[::-1], axis=3), [-1, weights.dims[2], *kernel])
-    return op.Conv(_padded(value, [*(reach - pads[:count]), *after]), weights, node.input(2), group=groups, dilations=dilations)
+    return op.Conv(
+        _padded(value, [*(reach - pads[:count]), *after]), weights, node.input(2), group=groups, dilations=dilations
+    )
 
 
 @lowering(*_POOLS, stage=Stage.GENERIC)
@@ -130,7 +148,9 @@ def average_by_convolution(node: Node) -> Results:
     kernel, strides, dilations, pads = geometry(node)
     require(len(kernel) == 2)
     channels, whole = node[0].dim(1), np.add(pads, [0, 0, *_overhang(node)]).tolist()
-    total = op.Conv(node[0], np.ones((channels, 1, *kernel)), group=channels, strides=strides, dilations=dilations, pads=whole)
+    total = op.Conv(
+        node[0], np.ones((channels, 1, *kernel)), group=channels, strides=strides, dilations=dilations, pads=whole
+    )
     return total * (1 / _window_sizes(node))
 
 
@@ -154,7 +174,14 @@ def columns_to_image(node: Node) -> Results:
     room = image + pads[:count] + pads[count:] - np.multiply(np.subtract(block, 1), dilations) - 1
     grid = reshape(node[0], [-1, taps, *(room // strides + 1).tolist()])
     kernels = np.eye(taps).reshape(taps, 1, *block)
-    whole = op.ConvTranspose(grid, kernels, strides=strides, dilations=dilations, pads=pads.tolist(), output_padding=(room % strides).tolist())
+    whole = op.ConvTranspose(
+        grid,
+        kernels,
+        strides=strides,
+        dilations=dilations,
+        pads=pads.tolist(),
+        output_padding=(room % strides).tolist(),
+    )
     return reshape(whole, [node[0].dims[0], -1, *image.tolist()])
 
 

@@ -89,4 +89,6 @@ def cast_in_two_steps(node: Node) -> Results:
     """A cast by way of int32."""
     require(np.int32 not in (node[0].dtype, node.output.dtype) and not (node[0].is_float and node.output.is_float))
     require(np.bool_ != node.output.dtype or EXACT in node.tags)
-    return cast(op.Abs(cast(node[0], np.int32)) if node[0].dtype.kind in "bu" else cast(node[0], np.int32), node.output.dtype)
+    return cast(
+        op.Abs(cast(node[0], np.int32)) if node[0].dtype.kind in "bu" else cast(node[0], np.int32), node.output.dtype
+    )

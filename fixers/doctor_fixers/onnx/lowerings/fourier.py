@@ -18,7 +18,9 @@ def waves(samples: int, bins: int, length: int, inverse: bool = False) -> np.nda
 
 def real_from_spectrum(bins: int, length: int) -> np.ndarray:
     """The inverse transform of half a spectrum, whose real part is the signal."""
-    mirrored = np.where((np.arange(bins) == 0) | (2 * np.arange(bins) == length), 1, 2) * (2 * np.arange(bins) <= length)
+    mirrored = np.where((np.arange(bins) == 0) | (2 * np.arange(bins) == length), 1, 2) * (
+        2 * np.arange(bins) <= length
+    )
     return np.asarray(waves(bins, length, length, inverse=True) * mirrored[:, None])
 
 
@@ -38,7 +40,9 @@ def dft_by_product(node: Node) -> Results:
     if to_real:
         matrix = _as_real(real_from_spectrum(samples, length), parts)[..., :1]
     else:
-        matrix = _as_real(waves(samples, length // 2 + 1 if node.attr("onesided") else length, length, node.attr("inverse")), parts)
+        matrix = _as_real(
+            waves(samples, length // 2 + 1 if node.attr("onesided") else length, length, node.attr("inverse")), parts
+        )
     leading = [0] * (signal.rank - 2)
     product = op.Reshape(signal, [*leading, samples * parts]) @ matrix.reshape(samples * parts, -1)
     return move_axis(op.Reshape(product, [*leading, *matrix.shape[2:]]), -2, axis)

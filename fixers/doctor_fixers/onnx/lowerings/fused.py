@@ -19,7 +19,9 @@ def unfuse_activation(node: Node) -> Results:
     activation, parameters = node.attr("activation"), node.attr("activation_params", [])
     if activation == "Clip":
         return op.Clip(value, *parameters)
-    attrs = dict(zip(("alpha", "beta"), parameters, strict=False)) or {key: node.attr(f"activation_{key}") for key in ("alpha", "beta")}
+    attrs = dict(zip(("alpha", "beta"), parameters, strict=False)) or {
+        key: node.attr(f"activation_{key}") for key in ("alpha", "beta")
+    }
     return make(activation, [value], attrs) if activation else value
 
 
@@ -45,7 +47,11 @@ def unfuse_attention(node: Node) -> Results:
     batch, _, queries, keys = scores.dims
     if mask:
         require(mask.rank in (2, 3) or mask.dims == [batch])
-        seen: Value = op.Greater(reshape(mask, [batch, 1]), np.arange(keys)[None] if mask.rank == 1 else 0) if mask.rank == 1 else mask
+        seen: Value = (
+            op.Greater(reshape(mask, [batch, 1]), np.arange(keys)[None] if mask.rank == 1 else 0)
+            if mask.rank == 1
+            else mask
+        )
         scores = scores + (1 - as_float(reshape(seen, [batch, 1, -1, keys]))) * node.attr("mask_filter_value", -10000.0)
     if node.attr("unidirectional"):
         scores = scores + np.triu(np.full((queries, keys), -1e30), 1)

@@ -9,7 +9,18 @@ from doctor_fixers.onnx.build import Results, op
 from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.infer import fold
 from doctor_fixers.onnx.lowering import Stage, lowering
-from doctor_fixers.onnx.shaping import affordable, as_float, cast, exact_cast, indicator, move_axis, one_hot, part, require, reshape
+from doctor_fixers.onnx.shaping import (
+    affordable,
+    as_float,
+    cast,
+    exact_cast,
+    indicator,
+    move_axis,
+    one_hot,
+    part,
+    require,
+    reshape,
+)
 
 _FEW_RUNS, _MOST_RUNS = 16, 2048
 _LARGEST_EXACT = 2**24
@@ -35,7 +46,13 @@ def _by_slices(node: Node, most_runs: int) -> Value:
         runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
         require(len(runs) <= most_runs)
         joined = op.Concat(*(part(node[0], axis, run[0], run[-1] + 1) for run in runs), axis=axis)
-    return op.Squeeze(joined, [axis]) if not node[1].rank else joined if node[1].rank == 1 else reshape(joined, node.output.dims)
+    return (
+        op.Squeeze(joined, [axis])
+        if not node[1].rank
+        else joined
+        if node[1].rank == 1
+        else reshape(joined, node.output.dims)
+    )
 
 
 @lowering("Gather", stage=Stage.RESHAPE)
@@ -145,7 +162,9 @@ def gather_slices(node: Node) -> Results:
 def compress_by_gather(node: Node) -> Results:
     """Compress as Gather at the positions that NonZero finds."""
     axis = node.attr("axis")
-    return op.Gather(reshape(node[0], [-1]) if axis is None else node[0], reshape(op.NonZero(node[1]), [-1]), axis=axis or 0)
+    return op.Gather(
+        reshape(node[0], [-1]) if axis is None else node[0], reshape(op.NonZero(node[1]), [-1]), axis=axis or 0
+    )
 
 
 @lowering("OneHot")

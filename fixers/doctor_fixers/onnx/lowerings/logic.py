@@ -50,7 +50,9 @@ def where_by_clamps(node: Node) -> Results:
     require(node[1].dtype == np.float32)
     mask = as_float(node[0])
     bounds = (mask * _LARGEST, (1 - mask) * _LARGEST)
-    chosen, other = (op.Max(-bound, op.Min(bound, value)) for bound, value in zip(bounds, node.operands[1:], strict=True))
+    chosen, other = (
+        op.Max(-bound, op.Min(bound, value)) for bound, value in zip(bounds, node.operands[1:], strict=True)
+    )
     return chosen + other
 
 

@@ -30,9 +30,13 @@ def pad_by_concat(node: Node) -> Results:
         if not (before or after):
             continue
         if mode == "constant":
-            left, right = (op.Expand(fill, [*value.dims[:axis], size, *value.dims[axis + 1 :]]) for size in (before, after))
+            left, right = (
+                op.Expand(fill, [*value.dims[:axis], size, *value.dims[axis + 1 :]]) for size in (before, after)
+            )
         else:
             sources = np.pad(np.arange(value.dim(axis)), (before, after), mode)
-            left, right = (op.Gather(value, ends, axis=axis) for ends in (sources[:before], sources[len(sources) - after :]))
+            left, right = (
+                op.Gather(value, ends, axis=axis) for ends in (sources[:before], sources[len(sources) - after :])
+            )
         value = op.Concat(*(side for side, size in ((left, before), (value, 1), (right, after)) if size), axis=axis)
     return value

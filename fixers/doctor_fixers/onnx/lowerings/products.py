@@ -21,7 +21,9 @@ def _flipped(value: Value, flip: int = 1) -> Value:
 def gemm_as_matmul(node: Node) -> Results:
     """Gemm as MatMul and Add."""
     require(not node.attr("transBatchA") and not node.attr("transBatchB"))
-    product = _flipped(node[0], node.attr("transA", 0)) @ _flipped(node[1], node.attr("transB", 0)) * node.attr("alpha", 1)
+    product = (
+        _flipped(node[0], node.attr("transA", 0)) @ _flipped(node[1], node.attr("transB", 0)) * node.attr("alpha", 1)
+    )
     return product + node[2] * node.attr("beta") if node.input(2) else product
 
 
@@ -79,11 +81,15 @@ def _spelled_out(node: Node) -> tuple[list[str], str]:
     equation = node.attr("equation").replace(" ", "")
     left, arrow, output = equation.partition("->")
     terms = left.split(",")
-    widths = [value.rank - len(term) + 3 if "..." in term else 0 for term, value in zip(terms, node.operands, strict=True)]
+    widths = [
+        value.rank - len(term) + 3 if "..." in term else 0 for term, value in zip(terms, node.operands, strict=True)
+    ]
     spare = "".join(letter for letter in string.ascii_letters if letter not in equation)[: max(widths)]
     if not arrow:
         output = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
-    return [term.replace("...", spare[len(spare) - width :]) for term, width in zip(terms, widths, strict=True)], output.replace("...", spare)
+    return [
+        term.replace("...", spare[len(spare) - width :]) for term, width in zip(terms, widths, strict=True)
+    ], output.replace("...", spare)
 
 
 def _arranged(value: Value, letters: str, order: str) -> Value:
@@ -111,7 +117,9 @@ def _contract(a: Value, left: str, b: Value, right: str, needed: str) -> tuple[V
     rows, columns = ("".join(letter for letter in own if letter not in batch + inner) for own in (left, right))
     a, b = _arranged(a, left, batch + rows + inner), _arranged(b, right, batch + inner + columns)
     row_dims, column_dims = a.dims[len(batch) : len(batch + rows)], b.dims[len(batch + inner) :]
-    product = reshape(a, [*a.dims[: len(batch)], math.prod(row_dims), -1]) @ reshape(b, [*b.dims[: len(batch)], -1, math.prod(column_dims)])
+    product = reshape(a, [*a.dims[: len(batch)], math.prod(row_dims), -1]) @ reshape(
+        b, [*b.dims[: len(batch)], -1, math.prod(column_dims)]
+    )
     return reshape(product, product.dims[: len(batch)] + row_dims + column_dims), batch + rows + columns
 
 

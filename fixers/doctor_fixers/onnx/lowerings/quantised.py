@@ -54,7 +54,9 @@ def quantize(node: Node) -> Results:
     """QuantizeLinear as a division, rounding and clipping."""
     axis, block, zero = node.attr("axis", 1), node.attr("block_size", 0), node.input(2)
     dtype = zero.dtype if zero else dtype_of(node.attr("output_dtype", 0)) or np.uint8
-    return _rounded(as_float(node[0]) / _spread(node[1], node[0], axis, block), zero and _spread(zero, node[0], axis, block), dtype)
+    return _rounded(
+        as_float(node[0]) / _spread(node[1], node[0], axis, block), zero and _spread(zero, node[0], axis, block), dtype
+    )
 
 
 @lowering("DynamicQuantizeLinear")
@@ -80,7 +82,9 @@ def unsigned_weights(node: Node) -> Results:
 def integer_product_in_float(node: Node) -> Results:
     """An integer product or convolution in float32."""
     if node.op == "ConvInteger":
-        return exact_cast(op.Conv(_centred(node[0], node.input(2)), _centred(node[1], node.input(3), 0), **node.attrs), np.int32)
+        return exact_cast(
+            op.Conv(_centred(node[0], node.input(2)), _centred(node[1], node.input(3), 0), **node.attrs), np.int32
+        )
     return exact_cast(_centred(node[0], node.input(2), -2) @ _centred(node[1], node.input(3), -1), np.int32)
 
 
@@ -98,7 +102,11 @@ def linear_layer_in_float(node: Node) -> Results:
         total = x @ _centred(node[3], node[5], -1)
     step = reshape(node[1], []) * _spread(node[4], total, 1 if node.name == "QLinearConv" else -1)
     scale, zero = (node.input(index + (node.name == "QGemm")) for index in (6, 7))
-    return _rounded(total * (step / reshape(scale, [])), zero and as_float(reshape(zero, [])), (zero or node[0]).dtype) if scale else total * step
+    return (
+        _rounded(total * (step / reshape(scale, [])), zero and as_float(reshape(zero, [])), (zero or node[0]).dtype)
+        if scale
+        else total * step
+    )
 
 
 @lowering("QLinearAdd", "QLinearMul")
@@ -113,7 +121,9 @@ def quantised_function(node: Node) -> Results:
     """A quantised activation or pool in float32, rounded as before."""
     require(not node.attr("channels_last"))
     attrs = {key: content for key, content in node.attrs.items() if key not in ("channels_last", "opset")}
-    return _requantised(make(node.name.removeprefix("QLinear"), [_real(node, 0)], attrs)[0], node[3], node.input(4), node[0])
+    return _requantised(
+        make(node.name.removeprefix("QLinear"), [_real(node, 0)], attrs)[0], node[3], node.input(4), node[0]
+    )
 
 
 @lowering("QLinearConcat")
@@ -149,6 +159,8 @@ def unpack_weights(node: Node) -> Results:
     scales = node[2].array.reshape(rows, -1, 1)
     zeros: Any = 2 ** (bits - 1)
     if node.input(3):
-        zeros = (unpacked(node[3].array) if node[3].dtype == np.uint8 else node[3].array.reshape(rows, -1))[:, : scales.shape[1], None]
+        zeros = (unpacked(node[3].array) if node[3].dtype == np.uint8 else node[3].array.reshape(rows, -1))[
+            :, : scales.shape[1], None
+        ]
     weights = ((unpacked(node[1].array).reshape(rows, -1, block) - zeros) * scales).reshape(rows, -1)[:, :depth]
     return node[0] @ weights.T + node[5] if node.input(5) else node[0] @ weights.T

@@ -5,7 +5,17 @@ import numpy as np
 from doctor_fixers.onnx.build import Results, op
 from doctor_fixers.onnx.graph import Node, Value
 from doctor_fixers.onnx.lowering import Stage, lowering
-from doctor_fixers.onnx.shaping import affordable, as_float, cast, exact_cast, indicator, move_axis, part, require, reshape
+from doctor_fixers.onnx.shaping import (
+    affordable,
+    as_float,
+    cast,
+    exact_cast,
+    indicator,
+    move_axis,
+    part,
+    require,
+    reshape,
+)
 
 _MOST_PICKS = 1024
 _SUPPRESSED = -3e38
@@ -76,7 +86,9 @@ def padded_suppression(node: Node, alive: Value | None = None) -> tuple[Value, V
     picks = min(node[2].ints[0] if node.input(2) else 0, count)
     require(0 < picks <= _MOST_PICKS, "it may select too many boxes to unroll")
     groups = batches * classes
-    boxes = reshape(op.Expand(reshape(node[0], [batches, 1, count, 4]), [batches, classes, count, 4]), [groups, count, 4])
+    boxes = reshape(
+        op.Expand(reshape(node[0], [batches, 1, count, 4]), [batches, classes, count, 4]), [groups, count, 4]
+    )
     first, second = (move_axis(part(boxes, 2, start, start + 2), 2, 1) for start in (0, 2))
     if node.attr("center_point_box"):
         first, second = first - second * 0.5, first + second * 0.5
@@ -120,10 +132,19 @@ def unique_by_comparing(node: Node) -> Results:
     column, row = reshape(flat, [count, 1]), reshape(flat, [1, count])
     same = indicator(op.Equal(column, row))
     is_first = 1 - op.ReduceMax(same * np.tri(count, k=-1), [1])
-    earlier = indicator(op.Less(row, column)) if node.attr("sorted") else indicator(op.Less(np.arange(count)[None], _first_largest(same)))
+    earlier = (
+        indicator(op.Less(row, column))
+        if node.attr("sorted")
+        else indicator(op.Less(np.arange(count)[None], _first_largest(same)))
+    )
     places = earlier @ is_first
     slots = indicator(op.Equal(np.arange(count)[:, None], reshape(places, [1, count])))
     counts = op.ReduceSum(slots, [1], keepdims=0)
     filled = op.Greater(counts, 0)
     firsts = exact_cast(op.Compress(reshape(_first_largest(slots), [count]), filled, axis=0), np.int64)
-    return [op.Gather(flat, firsts), firsts, exact_cast(reshape(places, [count]), np.int64), exact_cast(op.Compress(counts, filled, axis=0), np.int64)]
+    return [
+        op.Gather(flat, firsts),
+        firsts,
+        exact_cast(reshape(places, [count]), np.int64),
+        exact_cast(op.Compress(counts, filled, axis=0), np.int64),
+    ]

@@ -29,7 +29,9 @@ def unroll_recurrence(node: Node) -> Results:
         _run(node, d, x, item(hidden or zeros, 0, d), item(cell or zeros, 0, d), activations[d * each : (d + 1) * each])
         for d in range(directions)
     ]
-    outputs, last_hidden, last_cell = (stack(values, axis) for values, axis in zip(zip(*runs, strict=True), (1, 0, 0), strict=True))
+    outputs, last_hidden, last_cell = (
+        stack(values, axis) for values, axis in zip(zip(*runs, strict=True), (1, 0, 0), strict=True)
+    )
     if batch_first:
         return [move_axis(outputs, 2, 0), move_axis(last_hidden, 0, 1), move_axis(last_cell, 0, 1)]
     return [outputs, last_hidden, last_cell]
@@ -52,7 +54,9 @@ def _activations(node: Node) -> list[Activation]:
     return [build(known[name.lower()]) for name in names]
 
 
-def _run(node: Node, direction: int, x: Value, h: Value, c: Value, activations: list[Activation]) -> tuple[Value, Value, Value]:
+def _run(
+    node: Node, direction: int, x: Value, h: Value, c: Value, activations: list[Activation]
+) -> tuple[Value, Value, Value]:
     steps, batch, _ = x.dims
     size = h.dims[1]
     weights, recurrent = (op.Transpose(item(node[index], 0, direction)) for index in (1, 2))
@@ -79,7 +83,9 @@ def _run(node: Node, direction: int, x: Value, h: Value, c: Value, activations: 
         if node.op == "LSTM":
             gates = given + (h @ recurrent + recurrent_bias)
             admit = f(peeped(gates, 0, c))
-            c = (1 - admit if node.attr("input_forget") else f(peeped(gates, 2, c))) * c + admit * others[0](gate(gates, 3))
+            c = (1 - admit if node.attr("input_forget") else f(peeped(gates, 2, c))) * c + admit * others[0](
+                gate(gates, 3)
+            )
             return f(peeped(gates, 1, c)) * activations[2](c), c
         if node.attr("linear_before_reset"):
             carried = h @ recurrent + recurrent_bias

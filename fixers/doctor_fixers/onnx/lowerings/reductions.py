@@ -12,12 +12,18 @@ from doctor_fixers.onnx.shaping import REDUCTIONS, affordable, along, part, requ
 
 def _axes(node: Node) -> list[int]:
     given = node[1].ints if node.input(1) else []
-    return sorted(axis % node[0].rank for axis in given or ([] if node.attr("noop_with_empty_axes") else range(node[0].rank)))
+    return sorted(
+        axis % node[0].rank for axis in given or ([] if node.attr("noop_with_empty_axes") else range(node[0].rank))
+    )
 
 
 def _rows(node: Node) -> Value:
     source, axes = node[0], _axes(node)
-    moved = op.Transpose(source, perm=[axis for axis in range(source.rank) if axis not in axes] + axes) if source.rank else source
+    moved = (
+        op.Transpose(source, perm=[axis for axis in range(source.rank) if axis not in axes] + axes)
+        if source.rank
+        else source
+    )
     return reshape(moved, [node.output.size, math.prod(source.dims[axis] for axis in axes)])
 
 

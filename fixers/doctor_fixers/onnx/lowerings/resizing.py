@@ -26,7 +26,9 @@ def resize_by_scales(node: Node) -> Results:
     scales = _scales(node)
     require((node.input(1) or node.input(3) or "axes" in node.attrs) and not any(scale % 1 for scale in scales))
     require(node.attr("coordinate_transformation_mode") != "tf_crop_and_resize")
-    return op.Resize(node[0], None, np.float32(scales), **{**node.attrs, "axes": None, "keep_aspect_ratio_policy": None})
+    return op.Resize(
+        node[0], None, np.float32(scales), **{**node.attrs, "axes": None, "keep_aspect_ratio_policy": None}
+    )
 
 
 @lowering("Resize")
@@ -43,7 +45,9 @@ def resize_by_matrices(node: Node) -> Results:
         if node.attr("mode") == "nearest":
             sources = _nearest(positions, node.attr("nearest_mode")).clip(0, before - 1).astype(np.int64)
             if after % before == 0 and np.array_equal(sources, np.arange(after) // (after // before)):
-                copies = op.Concat(*[reshape(value, [int(np.prod(value.dims[: axis + 1])), -1])] * (after // before), axis=1)
+                copies = op.Concat(
+                    *[reshape(value, [int(np.prod(value.dims[: axis + 1])), -1])] * (after // before), axis=1
+                )
                 value = reshape(copies, [*value.dims[:axis], after, *value.dims[axis + 1 :]])
             else:
                 value = op.Gather(value, sources, axis=axis)
@@ -61,12 +65,16 @@ def _positions(node: Node, axis: int, before: int, after: int, scale: float) -> 
     if mode == "tf_crop_and_resize":
         axes = [a % node[0].rank for a in node.attr("axes", range(node[0].rank))]
         start, end = node[1].array.reshape(2, -1)[:, axes.index(axis)] if axis in axes else (0, 1)
-        return np.asarray((np.linspace(start, end, after) if after > 1 else np.array([(start + end) / 2])) * (before - 1))
+        return np.asarray(
+            (np.linspace(start, end, after) if after > 1 else np.array([(start + end) / 2])) * (before - 1)
+        )
     if mode == "align_corners":
         return np.asarray(steps * (before - 1) / max(after - 1, 1))
     if mode == "asymmetric" or (mode == "pytorch_half_pixel" and after == 1):
         return np.asarray(steps / ratio)
-    shift = {"tf_half_pixel_for_nn": 0.5, "half_pixel_symmetric": before / 2 * (1 - after / (scale * before))}.get(mode, 0)
+    shift = {"tf_half_pixel_for_nn": 0.5, "half_pixel_symmetric": before / 2 * (1 - after / (scale * before))}.get(
+        mode, 0
+    )
     return np.asarray((steps + 0.5) / ratio - 0.5 + float(shift))
 
 
@@ -91,7 +99,11 @@ def _weights(node: Node, positions: np.ndarray, length: int, scale: float) -> np
     margin = int(2 / narrowing) + 2
     taps = np.arange(-margin, length + margin)
     distance = np.abs(positions[:, None] - taps) * narrowing
-    weights = cubic_weight(distance, node.attr("cubic_coeff_a")) if node.attr("mode") == "cubic" else np.maximum(1 - distance, 0)
+    weights = (
+        cubic_weight(distance, node.attr("cubic_coeff_a"))
+        if node.attr("mode") == "cubic"
+        else np.maximum(1 - distance, 0)
+    )
     if node.attr("exclude_outside"):
         weights *= (taps >= 0) & (taps < length)
     weights /= np.where(totals := weights.sum(axis=1, keepdims=True), totals, 1)

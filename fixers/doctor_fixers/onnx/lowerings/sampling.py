@@ -47,13 +47,18 @@ def sample(source: Value, positions: list[Value], mode: str, padding: str, margi
         for index, weight in _taps(position, mode):
             index = _reflected(index, -margin, size - 1 + margin) if padding == "reflection" else index
             clamped = op.Clip(index, 0, size - 1)
-            taps.append((clamped * stride, indicator(op.Equal(clamped, index)) * weight if padding == "zeros" else weight))
+            taps.append(
+                (clamped * stride, indicator(op.Equal(clamped, index)) * weight if padding == "zeros" else weight)
+            )
         axes.append(taps)
     terms = []
     for corner in itertools.product(*axes):
         rows = functools.reduce(op.Add, (index for index, _ in corner)) + np.arange(batch)[:, None] * math.prod(sizes)
         weight = math.prod(weight for _, weight in corner)  # type: ignore[type-var]
-        terms.append(op.Gather(table, exact_cast(rows, np.int64)) * (op.Unsqueeze(weight, [2]) if isinstance(weight, Value) else 1))
+        terms.append(
+            op.Gather(table, exact_cast(rows, np.int64))
+            * (op.Unsqueeze(weight, [2]) if isinstance(weight, Value) else 1)
+        )
     return functools.reduce(op.Add, terms)
 
 
@@ -64,7 +69,9 @@ def grid_sample(node: Node) -> Results:
     sizes, aligned = node[0].dims[2:], node.attr("align_corners")
     grid = reshape(node[1], [node[0].dims[0], -1, len(sizes)])
     units = [item(grid, 2, len(sizes) - 1 - axis) + 1 for axis in range(len(sizes))]
-    positions = [unit * ((size - 1) / 2) if aligned else (unit * size - 1) * 0.5 for unit, size in zip(units, sizes, strict=True)]
+    positions = [
+        unit * ((size - 1) / 2) if aligned else (unit * size - 1) * 0.5 for unit, size in zip(units, sizes, strict=True)
+    ]
     samples = sample(node[0], positions, node.attr("mode"), node.attr("padding_mode"), 0 if aligned else 0.5)
     return reshape(move_axis(samples, 2, 1), [*node[0].dims[:2], *node[1].dims[1:-1]])
 
@@ -78,7 +85,8 @@ def deformable_convolution(node: Node) -> Results:
     pads, grid = node.attr("pads", [0] * count), np.indices([*kernel, *out]).reshape(2 * count, 1, -1)
     offsets = reshape(node[2], [batch * fields, taps, count, -1])
     positions = [
-        reshape(item(offsets, 2, a), [batch * fields, -1]) + (grid[a] * dilations[a] + grid[count + a] * strides[a] - pads[a])
+        reshape(item(offsets, 2, a), [batch * fields, -1])
+        + (grid[a] * dilations[a] + grid[count + a] * strides[a] - pads[a])
         for a in range(count)
     ]
     samples = sample(reshape(node[0], [batch * fields, -1, *sizes]), positions, "linear", "zeros")

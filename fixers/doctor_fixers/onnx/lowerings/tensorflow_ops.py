@@ -44,7 +44,13 @@ def image_patches(node: Node) -> Results:
     kernel, channels = node.attr("ksizes")[1:3], node[0].dim(3)
     kernels = np.eye(math.prod(kernel) * channels).reshape(-1, *kernel, channels).transpose(0, 3, 1, 2)
     padding = "SAME_UPPER" if node.attr("padding") == "SAME" else "VALID"
-    patches = op.Conv(move_axis(node[0], 3, 1), kernels, strides=node.attr("strides")[1:3], dilations=node.attr("rates")[1:3], auto_pad=padding)
+    patches = op.Conv(
+        move_axis(node[0], 3, 1),
+        kernels,
+        strides=node.attr("strides")[1:3],
+        dilations=node.attr("rates")[1:3],
+        auto_pad=padding,
+    )
     return move_axis(patches, 1, 3)
 
 

@@ -23,7 +23,9 @@ def _numbers(node: Node, name: str, default: Any = None) -> Any:
     return node.attrs.get(name, node.attrs.get(f"{name}_as_tensor", default))
 
 
-@lowering("TreeEnsembleClassifier", "TreeEnsembleRegressor", limit="tree ensembles no longer route missing (NaN) features")
+@lowering(
+    "TreeEnsembleClassifier", "TreeEnsembleRegressor", limit="tree ensembles no longer route missing (NaN) features"
+)
 def trees_by_products(node: Node) -> Results:
     """A tree ensemble as matrix products."""
     x, labels = as_float(with_rank(node[0], 2)), node.attr("classlabels_int64s")
@@ -33,7 +35,9 @@ def trees_by_products(node: Node) -> Results:
     is_binary = prefix == "class" and len(labels) == 2 and len(set(columns)) == 1
     width = 1 if is_binary else node.attr("n_targets") or len(labels)
     votes: dict[Any, np.ndarray] = defaultdict(lambda: np.zeros(width))
-    for tree, leaf, column, weight in zip(node.attr(f"{prefix}_treeids"), node.attr(f"{prefix}_nodeids"), columns, weights, strict=True):
+    for tree, leaf, column, weight in zip(
+        node.attr(f"{prefix}_treeids"), node.attr(f"{prefix}_nodeids"), columns, weights, strict=True
+    ):
         votes[tree, leaf][0 if is_binary else column] += weight
     scores = functools.reduce(op.Add, (_block(node, x, block, votes) for block in _blocks(node)))
     if node.attr("aggregate_function") == "AVERAGE":

@@ -22,7 +22,11 @@ def cast(node: Node) -> Results:
     source = node[0]
     if source.dtype is not None and source.dtype == node.output.dtype:
         return source
-    if not (earlier := source.made_by("Cast")) or earlier[0].dtype is None or object in (source.dtype, node.output.dtype):
+    if (
+        not (earlier := source.made_by("Cast"))
+        or earlier[0].dtype is None
+        or object in (source.dtype, node.output.dtype)
+    ):
         return None
     if EXACT in earlier.tags or np.can_cast(earlier[0].dtype, source.dtype):
         whole = not source.is_float and node.output.dtype.kind == "i" and node.output.dtype.itemsize >= 4

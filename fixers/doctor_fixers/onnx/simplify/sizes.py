@@ -77,7 +77,11 @@ def partly_known_fill(node: Node) -> Results:
 @simplifier("Slice")
 def rank_of_open_slice(node: Node) -> Results:
     """With bounds that are computed, ONNX forgets the axes that the slice leaves alone."""
-    if not node.output.is_static and node[0].shape is not None and any(value.const is None for value in node.operands[1:]):
+    if (
+        not node.output.is_static
+        and node[0].shape is not None
+        and any(value.const is None for value in node.operands[1:])
+    ):
         axes = {axis % node[0].rank for axis in (node[3].ints if node.input(3) else range(node[1].size))}
         node.output.shape = tuple(None if axis in axes else size for axis, size in enumerate(node[0].shape))
     return None
@@ -85,4 +89,8 @@ def rank_of_open_slice(node: Node) -> Results:
 
 @simplifier("Range")
 def scalar_bounds(node: Node) -> Results:
-    return op.Range(*(op.Reshape(value, []) for value in node.operands)) if any(value.rank for value in node.operands) else None
+    return (
+        op.Range(*(op.Reshape(value, []) for value in node.operands))
+        if any(value.rank for value in node.operands)
+        else None
+    )

@@ -1,0 +1,227 @@
+"""Reports for people. They are built as styled text, never from markup, and read the same without colour."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+from doctor import registry
+from doctor.formats.source import FORMAT_TITLES
+from doctor.report.text import brief, command, listed, printable, size
+from doctor.results import CheckResult, Comparison, Explanation, Finding, FixResult, Summary, TargetCheck, TargetFix
+
+_STYLES = {"ok": "green", "fixed": "green", "predicted-ok": "green", "unverified": "yellow", "warning": "yellow"}
+_MOST_TRIED = 6
+
+
+class _Lines(Text):
+    def line(self, content: str = "", head: str = "", style: str = "") -> None:
+        self.append(printable(head), style)
+        self.append(f"{printable(content)}\n")
+
+
+def _style(word: str) -> str:
+    return f"bold {_STYLES.get(word, 'red')}"
+
+
+def check_report(result: CheckResult, hints: Sequence[str] = ()) -> Text:
+    """`hints` are the user's own options, repeated in the command that is suggested."""
+    out = _Lines()
+    if result.error:
+        out.line(result.error, "error: ", _style("error"))
+    for target in result.targets:
+        out.line(f"  {result.model} in {target.runtime}", target.verdict, _style(target.verdict))
+        for finding in target.findings:
+            _finding(out, finding)
+        if target.observed:
+            worst = f" (error {max(target.errors.values()):.1e})" if target.errors and target.ok else ""
+            out.line(brief(target.observed) + worst, "  observed: ", "bold")
+        out.line()
+    _oldest(out, result.targets)
+    if broken := [target for target in result.targets if target.verdict.endswith("broken")]:
+        options = [word for target in broken for word in ("--target", target.target)]
+        out.line(command("model-doctor", "fix", result.model, *hints, *options), "repair:  ", "bold")
+        if errors := [finding.rule for target in broken for finding in target.findings if finding.severity == "error"]:
+            out.line(f"model-doctor explain {errors[0]}", "details: ", "bold")
+    out.rstrip()
+    return out
+
+
+def _finding(out: _Lines, finding: Finding) -> None:
+    out.line(f": {brief(finding.message)}", f"  {finding.severity}[{finding.rule}]", _style(finding.severity))
+    if finding.nodes:
+        out.line(listed(finding.nodes), "    --> ", "blue")
+    if (rule := registry.rules().get(finding.rule)) and finding.severity == "error":
+        out.line(rule.title, "    why: ", "dim")
+    if finding.note:
+        out.line(brief(finding.note), "    note: ", "dim")
+
+
+def _oldest(out: _Lines, targets: Sequence[TargetCheck]) -> None:
+    for runtime in dict.fromkeys(target.target.partition("@")[0] for target in targets):
+        releases = [target for target in targets if target.target.startswith(f"{runtime}@")]
+        if len(releases) > 1:
+            working = sorted(
+                (t.target for t in releases if t.ok),
+                key=lambda label: [int(n) for n in label.partition("@")[2].split(".")],
+            )
+            out.line(
+                f"{', '.join(working)}; the oldest is {working[0]}" if working else f"none of these {runtime} releases",
+                "runs as it is in: ",
+                "bold",
+            )
+
+
+def check_table(results: Sequence[CheckResult]) -> Table:
+    labels = list(dict.fromkeys(target.target for result in results for target in result.targets))
+    table = Table(box=None, header_style="bold")
+    for heading in ("model", *(labels or [""])):
+        table.add_column(heading, overflow="fold")
+    for result in results:
+        verdicts = [target.verdict for target in result.targets] or ["not checked"]
+        table.add_row(Text(printable(result.model)), *(Text(verdict, _style(verdict)) for verdict in verdicts))
+    return table
+
+
+def fix_report(result: FixResult) -> Text:
+    out = _Lines()
+    for target in result.targets:
+        manifest = target.manifest
+        out.line(f"  {result.model} for {manifest['runtime']}", target.status, _style(target.status))
+        (_failure if target.status == "failed" else _success)(out, target)
+        out.line()
+    out.rstrip()
+    return out
+
+
+def _success(out: _Lines, target: TargetFix) -> None:
+    manifest, checked = target.manifest, target.manifest["verification"]
+    for step in manifest["steps"]:
+        out.line(step["summary"] + (f" ({listed(step['nodes'], 1)})" if step["nodes"] else ""), "  - ")
+    for limit in manifest["limits"]:
+        out.line(brief(limit), "  gives up: ", _style("warning"))
+    if checked["doubt"]:
+        out.line(brief(checked["doubt"]), "  not verified: ", _style("warning"))
+    else:
+        repairs = (
+            f" (after {', '.join(step['fixer'] for step in checked['reference_repairs'])})"
+            if checked["reference_repairs"]
+            else ""
+        )
+        error = max(checked["errors"].values(), default=0)
+        out.line(
+            f"matches {checked['reference']}{repairs} on {checked['samples']} new inputs, error {error:.1e}",
+            "  verified: ",
+            "bold",
+        )
+    if details := manifest.get("quantization"):
+        _quantization(out, details, manifest["latency_ms"])
+    for port in manifest["inputs"]:
+        changes = [f"{key} {port[key]}" for key in ("transpose", "reshape", "quantization") if key in port]
+        changes += [f"as {port['dtype']}"] if port.get("dtype", port["source_dtype"]) != port["source_dtype"] else []
+        if changes or port["name"] is None:
+            out.line(f"`{port['source']}`: {', '.join(changes) or 'not used'}", "  feed: ", "bold")
+    for state in manifest.get("states", ()):
+        out.line(f"`{state['name']}` starts as zeros, then takes `{state['next']}`", "  feed: ", "bold")
+    files = [name for name in manifest.get("files", ()) if name != manifest["model"]]
+    out.line(str(target.model) + (f" (with {', '.join(files)})" if files else ""), "  wrote: ", "bold")
+
+
+def _quantization(out: _Lines, details: Mapping[str, Any], latency: float) -> None:
+    share = details["size"] / details["float_size"]
+    out.line(
+        f"{size(details['size'])}, {share:.0%} of float; {latency:.3g} ms against {details['float_latency_ms']:.3g} ms",
+        "  size: ",
+        "bold",
+    )
+    for name, output in details["outputs"].items():
+        top = [] if output["top1_agreement"] is None else [f"top-1 agreement {output['top1_agreement']:.1%}"]
+        out.line(
+            "; ".join([f"`{name}`", *(f"{group}: {error:.2%}" for group, error in output["groups"].items()), *top]),
+            "  loss: ",
+            "bold",
+        )
+    if worst := details["layers"][:3]:
+        out.line(", ".join(f"`{layer['node']}` {layer['error']:.1%}" for layer in worst), "  most sensitive: ", "bold")
+
+
+def _failure(out: _Lines, target: TargetFix) -> None:
+    failure, tried = target.manifest["failure"], target.manifest["tried"]
+    if failure["node"]:
+        out.line(f"`{failure['node']}`", "  --> ", "blue")
+    out.line(brief(failure["reason"]), "  why: ", "bold")
+    for attempt in tried[:_MOST_TRIED]:
+        out.line(brief(attempt, 200), "  tried: ", "dim")
+    if failure["advice"]:
+        out.line(failure["advice"], "  next: ", "bold")
+    if later := failure.get("later_release"):
+        out.line(f"the rules find nothing wrong with the model in {later}", "  next: ", "bold")
+    if failure["reproducer"]:
+        out.line(str(target.folder / failure["reproducer"]), "  the node alone: ", "bold")
+
+
+def summary_report(summary: Summary) -> Text:
+    out = _Lines()
+    versions = "".join(f", {name} {version}" for name, version in summary.versions.items())
+    out.line(f", {size(summary.size)}{versions}", FORMAT_TITLES[summary.format], "bold")
+    for head, ports in (("input   ", summary.inputs), ("output  ", summary.outputs)):
+        for port in ports:
+            out.line(str(port), head, "bold")
+    if summary.other_outputs:
+        out.line(", ".join(summary.other_outputs), "other loose ends: ", "bold")
+    operators = ", ".join(f"{name} {count}" for name, count in summary.operators.items())
+    out.line(operators, f"{sum(summary.operators.values())} nodes: ", "bold")
+    out.rstrip()
+    return out
+
+
+def comparison_report(result: Comparison) -> Text:
+    out = _Lines()
+    verdict = "agree" if result.ok else "unverified" if result.problem else "differ"
+    out.line(f"  {result.first}, and {result.second}", verdict, _style("ok" if result.ok else verdict))
+    if result.problem:
+        out.line(brief(result.problem), "  why: ", "bold")
+    for name, error in result.errors.items():
+        renamed = f" (as `{result.pairs[name]}`)" if result.pairs[name] != name else ""
+        out.line(
+            f"`{name}`{renamed}: error {error:.2g}",
+            "  output: ",
+            _style("ok" if error <= result.tolerance else "error"),
+        )
+    for head, place in (
+        ("first divergence", result.divergence),
+        ("its counterpart", result.counterpart),
+        *(("NaN or infinity from", p) for p in result.not_finite),
+    ):
+        if place:
+            out.line(f"{place.op} `{place.node}` of {place.model}".strip(), f"  {head}: ", "bold")
+    for title, latency in zip((result.first, result.second), result.latencies, strict=False):
+        out.line(
+            f"{latency.median_ms:.3g} ms, spread {latency.spread_ms:.2g} ms, first call {latency.first_ms:.3g} ms: {title}",
+            "  latency: ",
+            "bold",
+        )
+    out.rstrip()
+    return out
+
+
+def explanation_report(result: Explanation) -> Text:
+    out = _Lines()
+    for position, cause in enumerate(result.causes):
+        title, *paragraphs = (" ".join(paragraph.split()) for paragraph in cause.doc.split("\n\n"))
+        out.line(f": {title}" + (" This applies to your model." if cause.confirmed else ""), cause.rule, "bold")
+        for paragraph in paragraphs if position < 3 else ():
+            out.line(paragraph, "  ")
+        if position < 3:
+            out.line()
+    for problem in result.misfits:
+        out.line(problem, "your data: ", _style("warning"))
+    for line in result.call.splitlines():
+        out.line(line, "working call: ", "bold")
+    if not out:
+        out.line(
+            "This message is not a known one. `model-doctor check MODEL` runs the model, and finds the node at fault."
+        )
+    out.rstrip()
+    return out

@@ -1,0 +1,33 @@
+"""Text from a model stays text."""
+
+import os
+import re
+import shlex
+import subprocess
+
+# Control characters, and the marks that reverse the direction of writing.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BUILD_PATH = re.compile(r"(?:OpenCV\([\d.]+\) )?/(?:io|onnxruntime_src)/\S+?:\d+:? (?:error: )?")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def brief(message: str, most: int = 420) -> str:
+    """A runtime's message without the paths of the machine that built it. The end usually has the cause."""
+    message = _BUILD_PATH.sub("", message)
+    return message if len(message) <= most else f"{message[: most // 2]} ... {message[-most // 2 :]}"
+
+
+def command(*words: str) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def listed(names: tuple[str, ...] | list[str], most: int = 3) -> str:
+    shown = ", ".join(f"`{name}`" for name in names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
+
+
+def size(count: float) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e5 else f"{count / 1e3:.1f} kB"

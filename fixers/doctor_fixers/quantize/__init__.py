@@ -1,0 +1,1 @@
+"""`quantize`: the makers' own quantisers, held to a measured loss."""

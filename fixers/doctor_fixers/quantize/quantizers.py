@@ -1,0 +1,124 @@
+"""The forms that each runtime may take, and the quantiser that writes them."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from doctor.candidate import Candidate
+from doctor.environments import environment
+from doctor.formats.tflite import parse, text
+from doctor.ports import Arrays
+from doctor.quantization import Recipe
+from doctor.session import Session, Worker
+from doctor.targets import Target
+from doctor_fixers.quantize.edges import integer_onnx_edges, integer_tflite_edges
+from doctor_fixers.tflite.flatbuffer import save_model, sign
+
+Form = dict[str, Any]
+_LITERT_QUANTIZER = "ai-edge-quantizer==0.10.*"
+
+
+def refusal(target: Target, recipe: Recipe) -> str | None:
+    """Why the runtime cannot have this mode, whatever the model."""
+    reasons = (
+        (recipe.sparse and target.runtime != "litert", "only TFLite stores sparse weights"),
+        (
+            recipe.input_stats and target.runtime != "litert",
+            "only TFLiteConverter reads a quantisation-aware graph's ranges",
+        ),
+        (recipe.mode == "int16x8" and target.runtime == "opencv", "OpenCV has no 16-bit activations"),
+        (
+            recipe.mode == "int16x8" and target.runtime == "ort" and target.version < (1, 17),
+            "16-bit activations came in ONNX Runtime 1.17",
+        ),
+        (recipe.mode == "dynamic" and target.is_float_only, "OpenCV 4 has no dynamic quantisation"),
+        (
+            recipe.io_type != "float" and target.runtime == "opencv",
+            "OpenCV takes and gives float32 at the edges of a quantised model",
+        ),
+    )
+    return next((reason for applies, reason in reasons if applies), None)
+
+
+class Quantizer(ABC):
+    """`model` is the float model as the quantiser reads it, and `floating` runs it."""
+
+    worker: Worker
+    forms: list[Form]
+
+    def __init__(self, floating: Candidate, recipe: Recipe, session: Session) -> None:
+        self.recipe, self.session = recipe, session
+        self.floating = replace(floating, folder=session.folder())
+        self.model = self.floating.folder / floating.model
+
+    def write(self, form: Form, keep: Sequence[str], feeds: list[Arrays]) -> Candidate:
+        candidate = replace(self.floating, folder=self.session.folder())
+        path, recipe = candidate.folder / candidate.model, self.recipe
+        self.worker.call(
+            "quantize",
+            model=str(self.model),
+            path=str(path),
+            mode=recipe.mode,
+            form=form,
+            per_channel=recipe.per_channel,
+            keep=list(keep),
+            feeds=feeds,
+        )
+        return self.finish(candidate, path)
+
+    @abstractmethod
+    def finish(self, candidate: Candidate, path: Path) -> Candidate: ...
+
+
+class OnnxQuantizer(Quantizer):
+    def __init__(self, floating: Candidate, recipe: Recipe, session: Session) -> None:
+        super().__init__(floating, recipe, session)
+        self.worker = session.worker("ort_quantizer")
+        self.worker.call("prepare", model=str(floating.folder / floating.model), path=str(self.model))
+        # Activations and weights share a sign: mixed, they saturate on x86 without VNNI.
+        signs = [recipe.io_type] if recipe.io_type != "float" else ["int8", "uint8"]
+        forms: dict[str, list[Form]] = {
+            "float16": [{}],
+            "dynamic": [{"weights": "uint8"}, {"weights": "int8"}],
+            "int8": [
+                {"format": kind, "activations": sign, "weights": sign}
+                for kind in ("QDQ", "QOperator")
+                for sign in signs
+            ],
+            "int16x8": [{"format": "QDQ", "activations": "int16", "weights": "int8"}],
+        }
+        self.forms = forms[recipe.mode]
+
+    def finish(self, candidate: Candidate, path: Path) -> Candidate:
+        return candidate if self.recipe.io_type == "float" else integer_onnx_edges(candidate, path)
+
+
+class TFLiteQuantizer(Quantizer):
+    def __init__(self, floating: Candidate, recipe: Recipe, session: Session) -> None:
+        super().__init__(floating, recipe, session)
+        python = environment("litert-quantizer", [_LITERT_QUANTIZER, "numpy<2.6"], logging.getLogger("doctor").warning)
+        self.worker = session.worker("litert_quantizer", python)
+        model = parse(floating.folder / floating.model)
+        if not model.signatureDefs:
+            graph = model.subgraphs[0]
+            sign(
+                model, *([text(graph.tensors[index].name) for index in side] for side in (graph.inputs, graph.outputs))
+            )
+        save_model(model, self.model)
+        key = model.signatureDefs[0].signatureKey
+        # Older interpreters load the dynamic form and give wrong numbers; weight-only is right there.
+        self.forms = (
+            [{}, {"weight_only": True}]
+            if recipe.mode == "dynamic"
+            else [{"signature": key if isinstance(key, str) else text(key)}]
+        )
+
+    def finish(self, candidate: Candidate, path: Path) -> Candidate:
+        if self.recipe.sparse:
+            self.session.worker("tensorflow").call("sparsify", path=str(path))
+        return (
+            candidate if self.recipe.io_type == "float" else integer_tflite_edges(candidate, path, self.recipe.io_type)
+        )
