@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from doctor import formats, registry
+from doctor.causes import causes_of
 from doctor.diagnose import observe, predict, select_rules
 from doctor.errors import UnreadableModel, UsageError
 from doctor.formats.source import Source
@@ -189,7 +190,7 @@ def compare(
 
 def explain(text: str, model: Any = None, targets: Sequence[str] = (), **options: Unpack[HintOptions]) -> Explanation:
     """The causes of an error message, or one rule. With a model, which of them apply; with `data`, what is off."""
-    from doctor.explanation import causes_of, explain_for
+    from doctor.explanation import explain_for
 
     if model is None:
         return Explanation(tuple(causes_of(text)))

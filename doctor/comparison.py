@@ -89,7 +89,7 @@ def _compare(first: Source, second: Source, hints: Hints, targets: list[Target |
     ]
     feeds = [{port.name: port.apply(feed[port.source]) for port in inputs if port.name} for feed in batch.feeds]
     if other is not subject and targets[1]:
-        other = type(other)(second, Hints(data={name: array for name, array in feeds[0].items()}), session)
+        other = type(other)(second, Hints(data=feeds[0]), session)
     a, b = _Side(subject, targets[0], evidence), _Side(other, targets[1], evidence if other is subject else None)
     wanted, got = a.run(batch.feeds), b.run(feeds)
     errors, pairs = _output_errors(wanted, got, known)
@@ -116,7 +116,7 @@ def _compare(first: Source, second: Source, hints: Hints, targets: list[Target |
 
 def _located(result: Comparison, ours: Sequence[Tensor], theirs: Sequence[Tensor], trace_nan: bool) -> Comparison:
     def place(model: str, tensor: Tensor | None) -> Place | None:
-        return tensor and Place(model, tensor.node, tensor.op, tensor.name)
+        return Place(model, tensor.node, tensor.op, tensor.name) if tensor else None
 
     errors = layer_errors(theirs, ours)
     origins = (
@@ -181,7 +181,7 @@ def _output_errors(
         ]
         if not free:
             raise UsageError(f"the second model has no output for `{name}`; choose the outputs with --output")
-        pairs[name] = min(named or free, key=lambda other: closest_error(got[0][other], like))  # noqa: B023
+        pairs[name] = min(named or free, key=lambda other: closest_error(got[0][other], like))
         free.remove(pairs[name])
         by_layout = zip(
             *(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from doctor import registry
+from doctor.causes import causes_of
 from doctor.errors import Unrepairable, UsageError
 from doctor.formats.source import Source
 from doctor.hints import Hints
@@ -85,7 +86,12 @@ def _run_untouched(target: Target, evidence: Evidence, check: TargetCheck) -> Ta
     outcome = trial.run(candidate, "the untouched model")
     proof = Verifier(trial).prove(candidate) if outcome.works else Proof(outcome)
     if not proof.outcome.works:
-        findings = check.findings
+        # What explains the runtime's own message comes first.
+        likely = [cause.rule for cause in causes_of(proof.outcome.message)]
+        places = {id: place for place, id in enumerate(likely)}
+        findings = tuple(
+            sorted(check.findings, key=lambda found: (found.severity, places.get(found.rule, len(likely))))
+        )
         if check.ok and (culprit := evidence.subject.locate(trial)):
             findings = (Finding("RUN001", "error", culprit.reason, (culprit.node,) if culprit.node else ()), *findings)
         return replace(check, verdict="broken", findings=findings, observed=str(proof.outcome), errors=outcome.errors)

@@ -1,37 +1,17 @@
-"""`explain`: from a rule's id or a pasted error to its causes, and from a user's array to what is off with it."""
+"""`explain` with a model: which causes apply to it, and what is off with the user's array."""
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from doctor import registry
+from doctor.causes import causes_of
 from doctor.diagnose import predict, select_rules
 from doctor.errors import unknown_name
 from doctor.formats.source import Source
 from doctor.hints import Hints
 from doctor.ports import TO_NCHW, TO_NHWC, Port, show_shape
-from doctor.results import Cause, Explanation
+from doctor.results import Explanation
 from doctor.targets import parse_targets
-
-_RULE_ID = re.compile(r"[A-Za-z]{2,6}\d{3}")
-_MOST_CHARACTERS = 20_000
-
-
-def causes_of(text: str, confirmed: Sequence[str] = ()) -> list[Cause]:
-    """Likeliest first: those that the model's own findings confirm, then by how much of the message they match."""
-    rules = registry.rules()
-    if _RULE_ID.fullmatch(id := text.strip().upper()):
-        if id not in rules:
-            raise unknown_name("rule", id, rules)
-        return [Cause(id, rules[id].doc, id in confirmed)]
-    # OpenCV starts continuation lines with `>`, and Python prints its line breaks as `\n`.
-    flat = " ".join(re.sub(r"(^|\n|\\n)\s*>?", " ", text[-_MOST_CHARACTERS:]).replace("\\'", "'").split())
-    scores = {
-        id: sum(_weight(pattern) for pattern in rule.messages if re.search(pattern, flat, re.IGNORECASE))
-        for id, rule in rules.items()
-    }
-    ranked = sorted((id for id, score in scores.items() if score), key=lambda id: (id not in confirmed, -scores[id]))
-    return [Cause(id, rules[id].doc, id in confirmed) for id in ranked]
 
 
 def explain_for(text: str, source: Source, hints: Hints, labels: Sequence[str]) -> Explanation:
@@ -57,11 +37,6 @@ def explain_for(text: str, source: Source, hints: Hints, labels: Sequence[str]) 
     return Explanation(
         tuple(causes), tuple(problems), working_call(source.format, calls) if calls and all(calls.values()) else ""
     )
-
-
-def _weight(pattern: str) -> int:
-    """Each part of a pattern narrows the cause further, however long its list of alternatives is."""
-    return 20 + min(len(re.sub(r"\([^()]*\|[^()]*\)", "", pattern)), 40) + 30 * (".*" in pattern or "|" in pattern)
 
 
 def misfits(port: Port, array: Any) -> tuple[list[str], str]:

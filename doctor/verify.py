@@ -34,7 +34,7 @@ class Verifier:
     def prove(self, candidate: Candidate) -> Proof:
         trial, evidence = self._trial, self._trial.evidence
         trial.session.progress(f"{trial.target.label}: verifying")
-        batches, outcomes, errors = [trial.batch], [], dict[str, float]()
+        batches, outcomes, errors = [trial.batch], list[Outcome](), dict[str, float]()
         for index in range(self._unused, self._unused + 1 + _EXTRA_BATCHES):
             batch = evidence.proof(index)
             outcome = trial.judge(candidate, batch if batch.feeds else trial.batch, rounds=1 if outcomes else 2)

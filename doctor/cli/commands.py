@@ -106,7 +106,7 @@ def check(
     _check_report_path(report)
     settings = _settings()
     targets = target or settings.targets
-    options = shared.hints | {
+    options: dict[str, Any] = shared.hints | {
         "static": static,
         "python": python,
         "select": select or settings.select,

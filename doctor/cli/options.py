@@ -72,7 +72,7 @@ def _shared(
 ) -> Shared:
     from doctor import hints
 
-    given = {
+    given: dict[str, Any] = {
         "--config": [config],
         "--input": input,
         "--output": output,
@@ -87,7 +87,7 @@ def _shared(
         for value in values or ()
         if value is not None
         for word in (name, str(value))
-    ]  # type: ignore[attr-defined]
+    ]
     options = {
         "config": config,
         "inputs": dict(map(hints.parse_input, input or ())),

@@ -1,5 +1,6 @@
 """Reports for people. They are built as styled text, never from markup, and read the same without colour."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,8 +33,8 @@ def check_report(result: CheckResult, hints: Sequence[str] = ()) -> Text:
         out.line(result.error, "error: ", _style("error"))
     for target in result.targets:
         out.line(f"  {result.model} in {target.runtime}", target.verdict, _style(target.verdict))
-        for finding in target.findings:
-            _finding(out, finding)
+        for _, alike in itertools.groupby(target.findings, lambda finding: (finding.rule, finding.severity)):
+            _findings(out, list(alike))
         if target.observed:
             worst = f" (error {max(target.errors.values()):.1e})" if target.errors and target.ok else ""
             out.line(brief(target.observed) + worst, "  observed: ", "bold")
@@ -48,14 +49,16 @@ def check_report(result: CheckResult, hints: Sequence[str] = ()) -> Text:
     return out
 
 
-def _finding(out: _Lines, finding: Finding) -> None:
-    out.line(f": {brief(finding.message)}", f"  {finding.severity}[{finding.rule}]", _style(finding.severity))
-    if finding.nodes:
-        out.line(listed(finding.nodes), "    --> ", "blue")
-    if (rule := registry.rules().get(finding.rule)) and finding.severity == "error":
-        out.line(rule.title, "    why: ", "dim")
-    if finding.note:
-        out.line(brief(finding.note), "    note: ", "dim")
+def _findings(out: _Lines, alike: list[Finding]) -> None:
+    """What one rule found, as one block."""
+    first = alike[0]
+    title = rule.title if (rule := registry.rules().get(first.rule)) else first.message
+    out.line(f": {title}", f"  {first.severity}[{first.rule}]", _style(first.severity))
+    for finding in alike:
+        where = f"{listed(finding.nodes, 1 if len(alike) > 1 else 3)}: " if finding.nodes else ""
+        out.line(
+            where + brief(finding.message) + (f" ({brief(finding.note)})" if finding.note else ""), "    --> ", "blue"
+        )
 
 
 def _oldest(out: _Lines, targets: Sequence[TargetCheck]) -> None:
@@ -79,7 +82,7 @@ def check_table(results: Sequence[CheckResult]) -> Table:
     for heading in ("model", *(labels or [""])):
         table.add_column(heading, overflow="fold")
     for result in results:
-        verdicts = [target.verdict for target in result.targets] or ["not checked"]
+        verdicts = [str(target.verdict) for target in result.targets] or ["not checked"]
         table.add_row(Text(printable(result.model)), *(Text(verdict, _style(verdict)) for verdict in verdicts))
     return table
 
@@ -98,7 +101,12 @@ def fix_report(result: FixResult) -> Text:
 def _success(out: _Lines, target: TargetFix) -> None:
     manifest, checked = target.manifest, target.manifest["verification"]
     for step in manifest["steps"]:
-        out.line(step["summary"] + (f" ({listed(step['nodes'], 1)})" if step["nodes"] else ""), "  - ")
+        out.line(
+            step["summary"][:1].upper()
+            + step["summary"][1:]
+            + (f" ({listed(step['nodes'], 1)})" if step["nodes"] else ""),
+            "  - ",
+        )
     for limit in manifest["limits"]:
         out.line(brief(limit), "  gives up: ", _style("warning"))
     if checked["doubt"]:
@@ -122,8 +130,12 @@ def _success(out: _Lines, target: TargetFix) -> None:
         changes += [f"as {port['dtype']}"] if port.get("dtype", port["source_dtype"]) != port["source_dtype"] else []
         if changes or port["name"] is None:
             out.line(f"`{port['source']}`: {', '.join(changes) or 'not used'}", "  feed: ", "bold")
-    for state in manifest.get("states", ()):
-        out.line(f"`{state['name']}` starts as zeros, then takes `{state['next']}`", "  feed: ", "bold")
+    if states := manifest.get("states"):
+        out.line(
+            f"{listed([state['name'] for state in states])}: zeros, then the outputs that the manifest names",
+            "  states: ",
+            "bold",
+        )
     files = [name for name in manifest.get("files", ()) if name != manifest["model"]]
     out.line(str(target.model) + (f" (with {', '.join(files)})" if files else ""), "  wrote: ", "bold")
 

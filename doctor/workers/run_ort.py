@@ -54,7 +54,7 @@ def _as_array(value: Any) -> Any:
         return value
     if value and isinstance(value[0], dict):
         return np.array([list(row.values()) for row in value], np.float32)
-    return np.concatenate([np.ravel(item) for item in value] or [[]])
+    return np.concatenate([np.ravel(item) for item in value] or [np.zeros(0)])
 
 
 def kernels() -> list[dict[str, Any]]:

@@ -27,7 +27,7 @@ def prepare(model: str, path: str) -> None:
     onnx.save(prepared, path)
 
 
-class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
+class _Samples(quantization.CalibrationDataReader):
     def __init__(self, feeds: list[dict[str, Any]]) -> None:
         self._feeds = iter(feeds)
 

@@ -13,8 +13,17 @@ from .tf_graphs import import_graph, parse, session_for
 from .tf_keras import evaluate_keras, keras_tensors, open_keras, trace_keras
 
 __all__ = [
-    "evaluate_keras", "inline_functions", "keras_tensors", "open_keras", "optimise", "tflite_to_onnx", "to_onnx",
-    "to_tflite", "trace_keras", "aware_to_tflite", "sparsify",
+    "aware_to_tflite",
+    "evaluate_keras",
+    "inline_functions",
+    "keras_tensors",
+    "open_keras",
+    "optimise",
+    "sparsify",
+    "tflite_to_onnx",
+    "to_onnx",
+    "to_tflite",
+    "trace_keras",
 ]  # fmt: skip
 _sessions: dict[str, Any] = {}
 

@@ -67,8 +67,11 @@ def to_onnx(
 ) -> None:
     parsed = _grappler(parse(graph), inputs + outputs, ["constfold", "dependency"]) if fold else parse(graph)
     imported = import_graph(parsed)
+    defaults = [node.name for node in parsed.node if node.op == "PlaceholderWithDefault"]
     with imported.as_default():
-        _save_onnx(path, kept, tf_graph=imported, input_names=inputs, output_names=outputs, opset=opset)
+        _save_onnx(
+            path, kept, tf_graph=imported, input_names=inputs, output_names=outputs, opset=opset, use_default=defaults
+        )
 
 
 def tflite_to_onnx(model: str, path: str, opset: int, kept: dict[str, str]) -> None:

@@ -58,7 +58,7 @@ def _times(a: Pair, b: Pair) -> Pair:
     return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 
 
-def _computed(node: Node, inputs: list) -> list:  # type: ignore[type-arg]
+def _computed(node: Node, inputs: list) -> list:
     name, is_complex = node.name, any(isinstance(value, tuple) for value in inputs)
     if name == "Complex":
         return [(inputs[0], inputs[1])]
@@ -94,7 +94,7 @@ def _computed(node: Node, inputs: list) -> list:  # type: ignore[type-arg]
     }
     if name not in results:
         raise Decline(f"`{node.origin}` is a {name} on complex values")
-    return [results[name]()]  # type: ignore[no-untyped-call]
+    return [results[name]()]
 
 
 def _angle(x: Value, y: Value) -> Value:

@@ -62,7 +62,10 @@ class Backend(ABC):
         adapted = replace(
             graph, inputs=inputs, outputs=inline(graph, arguments, in_float32 if self.has_only_float32 else None)
         )
-        return replace(adapted, outputs=[self.fetched_as(value, adapted) for value in adapted.outputs]), bindings
+        return self.with_fetched_outputs(adapted), bindings
+
+    def with_fetched_outputs(self, graph: Graph) -> Graph:
+        return replace(graph, outputs=[self.fetched_as(value, graph) for value in graph.outputs])
 
     def candidate(self, graph: Graph, inputs: list[Binding]) -> Candidate:
         """Write an adapted graph. Inputs that it does not read are left out."""

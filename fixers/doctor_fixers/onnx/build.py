@@ -84,7 +84,7 @@ def make(
     return list(node.outputs)
 
 
-def remake(node: Node, inputs: Sequence[Any] | None = None, **attrs: Any) -> list[Value]:
+def remake(node: Node, inputs: Sequence[Any] | None = None, /, **attrs: Any) -> list[Value]:
     """The same node with other inputs or attributes. An attribute set to None is removed."""
     operands = node.inputs if inputs is None else inputs
     return make(node.op, operands, {**node.attrs, **attrs}, node.outputs, node.tags, node.captures)

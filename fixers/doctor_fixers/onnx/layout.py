@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def _sink(node: Node) -> Results:
     if node.op in ("Squeeze", "Unsqueeze", "Reshape"):
         return _through_unit_axes(node, perm)
     require(all(value.rank <= len(perm) for value in carriers))
-    inputs = [_before(value, perm) for value in carriers] + list(node.inputs[len(carriers) :])
+    inputs: list[Any] = [_before(value, perm) for value in carriers] + list(node.inputs[len(carriers) :])
     attrs = {}
     if node.op in ("Concat", "Split") or (node.op == "Softmax" and perm[node.attr("axis")] == len(perm) - 1):
         attrs["axis"] = perm[node.attr("axis")]

@@ -182,6 +182,9 @@ class Loader:
             formals = [Value(value.dtype, None, value.name, value.declared) for value in formals]
             inner = [Value(scope[name].dtype, scope[name].shape, name, scope[name].declared) for name in outer]
             local = {value.name: value for value in (*inner, *formals)}
+            if node.op_type == "Loop" and value_of(graph.input[0].type).shape == (1,):
+                # ONNX Runtime gives the body its round number in the shape that the body declares.
+                local[formals[0].name] = make("Reshape", [formals[0], [1]])[0]
             attrs[key] = Graph(formals + inner, self._run(graph, ChainMap(local, scope), references))
         inputs += [None] * (2 - len(inputs)) if node.op_type == "Loop" else []
         return make(node.op_type, [*inputs, *(scope[name] for name in outer)], attrs, outputs, captures=len(outer))
@@ -214,7 +217,7 @@ def _captures(node: onnx.NodeProto) -> Iterator[str]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
             graph = attribute.g
-            local = {value.name for value in (*graph.input, *graph.initializer)}
+            local = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
             local |= {name for inner in graph.node for name in inner.output}
             read = [*(name for inner in graph.node for name in _reads(inner)), *(value.name for value in graph.output)]
             yield from (name for name in read if name not in local)

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -100,6 +101,9 @@ def repair_in_context(search: Search, graph: Graph, feeds: list[Known], toleranc
     start, stop = locator.first_failing_stretch()
     broken, fed, expected = locator.standalone(stretch(graph, start, stop))
     suspect, tried = graph.nodes[stop - 1], []
+    logging.getLogger("doctor").debug(
+        "it goes wrong at %s, after %s", suspect, [str(node) for node in _neighbourhood(suspect)[1:]]
+    )
     for node in _neighbourhood(suspect):
         for lowering in search.options(node, in_context=True):
             plans, applied = dict(search.plans), copy.deepcopy(search.applied)

@@ -38,9 +38,10 @@ class Lowering:
         except (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError) as error:
             # A branch that is never taken may hold a node whose shapes make no sense.
             raise Decline(f"the node is malformed: {error}") from error
-        if results is None or len(results := as_list(results)) < len(node.outputs):
+        values = [] if results is None else as_list(results)
+        if len(values) < len(node.outputs):
             raise Decline("it does not apply")
-        return results[: len(node.outputs)]
+        return values[: len(node.outputs)]
 
     def gives_up(self, node: Node) -> str | None:
         return self.limit(node) if callable(self.limit) else self.limit

@@ -62,6 +62,10 @@ def probe(
     exact_shapes: bool = True,
 ) -> Outcome:
     """The target's verdict on a piece. With no values, only whether it loads."""
+    computed = [position for position, value in enumerate(graph.outputs) if value.const is None]
+    if not computed:
+        return Outcome("works")
+    graph, expected = graph.giving([graph.outputs[n] for n in computed]), [expected[n] for n in computed if expected]
     try:
         adapted, inputs = backend.adapt(graph)
         candidate = backend.candidate(adapted, inputs)

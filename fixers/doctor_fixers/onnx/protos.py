@@ -44,7 +44,7 @@ def attribute_proto(op: str, name: str, content: Any) -> onnx.AttributeProto:
         return onnx.helper.make_attribute(name, onnx.numpy_helper.from_array(content))
     kind: Any = None
     if (schema := schema_of(op)) and name in schema.attributes:
-        kind = schema.attributes[name].type.value
+        kind = int(schema.attributes[name].type)
         content = float(content) if kind == onnx.AttributeProto.FLOAT else content
     elif isinstance(content, list | tuple) and not content:
         kind = onnx.AttributeProto.INTS

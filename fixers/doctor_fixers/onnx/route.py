@@ -157,13 +157,13 @@ class _Attempt:
         trial = self.trial
         try:
             quick = Search(self.backend, probing=False, check_deadline=trial.check_deadline)
-            written = quick.settle(self.graph, None)
+            written = self._settled(quick, None)
             yield from self._try(written, quick, self.what)
             if self.draft.run_options or (not is_last and self.trial.target.is_float_only):
                 return
             trial.session.progress(f"{trial.target.label}: probing each kind of node")
             search = Search(self.backend, probing=True, check_deadline=trial.check_deadline)
-            graph: Graph | None = search.settle(self.graph, self._feeds()[-1])
+            graph: Graph | None = self._settled(search, self._feeds()[-1])
             if graph and search.steps != quick.steps:
                 yield from self._try(graph, search, f"{self.what}, with the failing nodes lowered")
             for _ in range(_MOST_CONTEXT_REPAIRS if is_last or trial.target.runtime == "ort" else 0):
@@ -176,6 +176,12 @@ class _Attempt:
             trial.culprit = self._blame(stuck)
         except RuntimeFailure as failure:
             trial.note(self.what, f"ONNX Runtime cannot evaluate it: {failure}")
+
+    def _settled(self, search: Search, known: Known | None) -> Graph:
+        graph = search.settle(self.graph, known)
+        # Lowering may reveal that an output is constant, which some runtimes cannot return as it is.
+        is_constant = any(value.const is not None for value in graph.outputs)
+        return search.settle(self.backend.with_fetched_outputs(graph), known) if is_constant else graph
 
     def _try(self, graph: Graph, search: Search, what: str) -> Iterator[Candidate]:
         states = {name for state in self.draft.states for name in (state.name, state.next)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -22,6 +23,8 @@ _MOST_DEPTH = 14
 _MOST_ROUNDS = 40
 # Errors add up along a model, so one node gets a fraction of what the whole may have.
 _NODE_TOLERANCE = 1e-4
+_PIECE_TOLERANCE = 1e-3
+_MOST_MENDS = 4
 _CLOSE_ENOUGH = 0.02
 
 
@@ -117,14 +120,16 @@ class Search:
         piece, alone, inputs, expected = _alone(node, known)
         if reason := self.backend.objection(node):
             outcome = Outcome("refused", reason)
-        elif not self.probing or self._melts_away(node):
-            return None
-        elif (outcome := probe(self.backend, piece, inputs, expected, _NODE_TOLERANCE)).works:
+        elif (
+            not self.probing
+            or self._melts_away(node)
+            or (outcome := probe(self.backend, piece, inputs, expected, _NODE_TOLERANCE)).works
+        ):
             return None
         log.debug("%s%s %s: %s", "  " * len(self._open), node, dict(node.attrs) if not node.bodies else "", outcome)
         # What is only a little off may do: the trial of the whole model decides.
         near: list[tuple[float, Lowering | None]] = [(error, None) for error in outcome.errors.values()]
-        tried = []
+        tried, incoherent = [], []
         for lowering in self.options(node):
             try:
                 with origin(node.origin):
@@ -134,17 +139,32 @@ class Search:
             except (Stuck, RuntimeFailure) as reason:
                 tried.append(f"{lowering.id}, which needs {reason}")
                 continue
-            computed = self.probing and lowered.nodes
-            result = (
-                probe(self.backend, lowered, inputs, expected, 10 * _NODE_TOLERANCE) if computed else Outcome("works")
-            )
-            if result.works:
+            if not self.probing:
+                return lowering
+            if (result := probe(self.backend, lowered, inputs, expected, _PIECE_TOLERANCE)).works:
                 return lowering
             tried.append(f"{lowering.id}: {result}")
             near += [(error, lowering) for error in result.errors.values()]
-        log.debug("%sno lowering of %s works: %s", "  " * len(self._open), node, [text[:300] for text in tried])
+            incoherent.append((lowering, lowered))
         error, best = min(near, key=lambda entry: entry[0], default=(1.0, None))
-        return best if error < _CLOSE_ENOUGH else Failure(outcome, tuple(tried))
+        if error < _CLOSE_ENOUGH:
+            return best
+        mended = next(
+            (lowering for lowering, lowered in incoherent[:2] if self._mends(lowered, inputs, expected)), None
+        )
+        return mended or Failure(outcome, tuple(tried))
+
+    def _mends(self, piece: Graph, inputs: Known | None, expected: list[Any]) -> bool:
+        """Whether a lowering whose nodes work alone can be made to work as a whole."""
+        from doctor_fixers.onnx.locate import repair_in_context
+
+        with contextlib.suppress(Stuck, RuntimeFailure):
+            for _ in range(_MOST_MENDS):
+                if inputs is None or not (mended := repair_in_context(self, piece, [inputs], _PIECE_TOLERANCE)):
+                    break
+                if probe(self.backend, piece := mended, inputs, expected, _PIECE_TOLERANCE).works:
+                    return True
+        return False
 
     def _melts_away(self, node: Node) -> bool:
         """For OpenCV 4, vectors only exist between reshapes, which merge once both neighbours are lowered."""
@@ -182,7 +202,10 @@ class Search:
             try:
                 results = plan.apply(node)
             except Decline as reason:
-                raise Stuck(node, Failure(Outcome("refused", f"{plan.id} does not apply: {reason}"))) from reason
+                if len(node.tags) > _MOST_DEPTH:
+                    raise Stuck(node, Failure(Outcome("refused", f"{plan.id} does not apply: {reason}"))) from reason
+                # Its weights set it apart from the node that was probed, so it needs a plan of its own.
+                return remake(replace(node, tags=node.tags | {f"unlike {len(node.tags)}"}))
             if not self._open:
                 self.applied.setdefault((plan.id, plan.summary, plan.gives_up(node)), {})[node.origin] = None
             return results

@@ -31,7 +31,7 @@ def require(condition: Any, reason: str = "it does not apply") -> None:
         raise Decline(reason)
 
 
-def affordable(*sizes: int) -> None:
+def affordable(*sizes: float) -> None:
     require(math.prod(sizes) <= _MOST_ELEMENTS, "the tensors that it needs would be too large")
 
 

@@ -27,7 +27,7 @@ def run_channels_last(piece: Piece) -> Iterator[Step]:
     for node in nodes:
         name, dtype = node.name, attr(node, "T")
         to_last, to_first = (
-            become_const(add_node(proto, f"{name}/{n}"), np.int32(p)).name
+            become_const(add_node(proto, f"{name}/{n}"), np.array(p, np.int32)).name
             for n, p in (("to_nhwc", TO_NHWC), ("to_nchw", TO_NCHW))
         )
         layer = add_node(proto, "")

@@ -70,8 +70,8 @@ def _round(proto: Any, node: Any, inputs: list[str], graph: Graph) -> None:
     x, zero = inputs[0], np.float32(0)
     bounds = inputs[1:3] if node.op == "QuantizeV2" else inputs[3:5]
     if not bounds or getattr(graph.producer(bounds[0]), "op", "") == "RequantizationRange":
-        flat = new("Reshape", x, np.int32([-1]), Tshape="int32")
-        bounds = [new(op, flat, np.int32([0]), Tidx="int32") for op in ("Min", "Max")]
+        flat = new("Reshape", x, np.array([-1], np.int32), Tshape="int32")
+        bounds = [new(op, flat, np.zeros(1, np.int32), Tidx="int32") for op in ("Min", "Max")]
     low, high = new("Minimum", bounds[0], zero), new("Maximum", bounds[1], zero)
     step = new("Maximum", new("RealDiv", new("Sub", high, low), np.float32(255)), np.float32(1e-30))
     x, start = new("Minimum", new("Maximum", x, low), high), new("RealDiv", low, step)
@@ -90,4 +90,6 @@ def _dequantise(graph: Graph, name: str, bounds: list[str], mode: bytes) -> None
     if codes is not None and low is not None and high is not None:
         step = (high - low) / (2 ** (8 * codes.itemsize) - 1)
         start = np.round(low / step) * step if mode == b"MIN_FIRST" and step else low
-        become_const(node, np.float32(start + (codes.astype(np.float64) - np.iinfo(codes.dtype).min) * step))
+        become_const(
+            node, np.asarray(start + (codes.astype(np.float64) - np.iinfo(codes.dtype).min) * step, np.float32)
+        )

@@ -66,7 +66,7 @@ class KerasSubject(Subject):
     def time(self, feed: Arrays, calls: int) -> list[float]:
         return time_frozen(self._frozen, feed, calls, self.session)
 
-    def _open(self) -> dict[str, list[list]]:  # type: ignore[type-arg]
+    def _open(self) -> dict[str, list[list]]:
         inputs, outputs = (
             [name.removesuffix(":0") for name in names] for names in (self.hints.inputs, self.hints.outputs)
         )

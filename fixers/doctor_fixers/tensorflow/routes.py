@@ -13,6 +13,7 @@ from doctor_fixers.convert.to_onnx import OnnxDrafts
 from doctor_fixers.convert.to_tflite import convert_to_tflite
 from doctor_fixers.onnx import route
 from doctor_fixers.tensorflow import opencv_route
+from doctor_fixers.tensorflow.appended_arrays import accumulate_in_loop
 from doctor_fixers.tensorflow.eight_bit import compute_in_float
 from doctor_fixers.tensorflow.prepare import Frozen
 
@@ -24,8 +25,8 @@ class Routes:
         self._subject = subject
         self._frozen = frozen
         piece = frozen.piece.pruned()
-        steps = tuple(compute_in_float(piece))
-        self._float = replace(frozen, piece=piece.pruned(), steps=frozen.steps + steps) if steps else frozen
+        steps = (*compute_in_float(piece), *accumulate_in_loop(piece))
+        self._convertible = replace(frozen, piece=piece.pruned(), steps=frozen.steps + steps) if steps else frozen
         self._drafts: OnnxDrafts | None = None
 
     def candidates(self, trial: Trial) -> Iterator[Candidate]:
@@ -46,7 +47,7 @@ class Routes:
             except RuntimeFailure as failure:
                 trial.note("TensorFlow's converter", str(failure))
         if trial.target.runtime == "litert" or trial.wants("onnx"):
-            self._drafts = self._drafts or OnnxDrafts(self._float, trial.evidence, trial.goal)
+            self._drafts = self._drafts or OnnxDrafts(self._convertible, trial.evidence, trial.goal)
             yield from route.candidates(trial, lambda pinned: self._draft(trial, pinned))
 
     def _draft(self, trial: Trial, pinned: bool) -> route.Draft | None:
@@ -65,9 +66,9 @@ class Routes:
             ranked = [
                 Port(p.name, p.dtype, asked.get(p.name) or p.shape or (None,) * len(shapes[p.name])) for p in ports
             ]
-            yield self._float.with_shapes(ranked), False
+            yield self._convertible.with_shapes(ranked), False
         if step:
-            fixed = self._float.with_shapes([Port(port.name, port.dtype, shapes[port.name]) for port in ports])
+            fixed = self._convertible.with_shapes([Port(port.name, port.dtype, shapes[port.name]) for port in ports])
             yield replace(fixed, steps=(*fixed.steps, step)), True
 
     def _cleaned_graph(self, trial: Trial) -> Iterator[Candidate]:

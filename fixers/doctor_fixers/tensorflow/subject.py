@@ -72,11 +72,11 @@ class TensorFlowSubject(Subject):
         piece = self.frozen.piece
         inside: set[str] = set()
         for node in piece.proto.node:
-            if node.op in CONTROL_FLOW or (
-                node.op not in ("Exit", "Merge") and inside.intersection(map(node_of, node.input))
+            if (
+                node.op in CONTROL_FLOW
+                or (node.op not in ("Exit", "Merge") and inside.intersection(map(node_of, node.input)))
+                or (node.op == "Merge" and any(name in inside for name in map(node_of, node.input)))
             ):
-                inside.add(node.name)
-            elif node.op == "Merge" and any(name in inside for name in map(node_of, node.input)):
                 inside.add(node.name)
         graph, varying = Graph(piece.proto), self._varying(piece)
         nodes = [

@@ -85,7 +85,7 @@ def _saved_as(graph: Graph) -> Iterator[tuple[str, tuple[str, str]]]:
 def freeze(piece: Piece, values: Mapping[str, np.ndarray]) -> tuple[Piece, list[State]]:
     """Edits the piece's proto. A state's input and next value join the interface under the state's names."""
     graph = Graph(piece.proto)
-    inputs, outputs, states = dict(piece.inputs), dict(piece.outputs), []
+    inputs, outputs, states = dict(piece.inputs), dict(piece.outputs), list[State]()
     owners = {name: name for name in values}
     for node in piece.proto.node:
         if (

@@ -1,5 +1,8 @@
 """Repairs that keep a TFLite file a TFLite file."""
 
+import copy
+from typing import Any
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
@@ -16,20 +19,56 @@ def lower_versions(model: schema.ModelT, refusal: str) -> Step | None:
     return None
 
 
+def _add_tensor(model: schema.ModelT, graph: schema.SubGraphT, like: Any, **fields: Any) -> int:
+    graph.tensors.append(tensor := copy.copy(like))
+    if (data := fields.pop("data", None)) is not None:
+        model.buffers.append(schema.BufferT())
+        model.buffers[-1].data, tensor.buffer = data.view(np.uint8), len(model.buffers) - 1
+    vars(tensor).update(fields)
+    return len(graph.tensors) - 1
+
+
+def _add_shape(model: schema.ModelT, graph: schema.SubGraphT, sizes: list[int]) -> int:
+    name, data = f"shape_{len(graph.tensors)}", np.array(sizes, np.int32)
+    return _add_tensor(
+        model, graph, schema.TensorT(), name=name, type=schema.TensorType.INT32, shape=[len(sizes)], data=data
+    )
+
+
+def _is(model: schema.ModelT, operator: Any, name: str) -> bool:
+    return operator_name(model.operatorCodes[operator.opcodeIndex]) == name
+
+
 def free_batch(model: schema.ModelT) -> Step:
     """Open the first axis of the inputs, and of every RESHAPE that has a 1 there."""
     graph, freed = model.subgraphs[0], []
     for index in graph.inputs:
         graph.tensors[index].shapeSignature = [-1, *graph.tensors[index].shape[1:]]
     for operator in graph.operators:
-        result = graph.tensors[operator.outputs[0]]
-        if operator_name(model.operatorCodes[operator.opcodeIndex]) == "RESHAPE" and list(result.shape[:1]) == [1]:
-            target, buffer = schema.TensorT(), schema.BufferT()
-            buffer.data = np.array([-1, *result.shape[1:]], np.int32).view(np.uint8)
-            target.name, target.type = f"{text(result.name)}/free_shape", schema.TensorType.INT32
-            target.shape, target.buffer = [len(result.shape)], len(model.buffers)
-            operator.inputs = [operator.inputs[0], len(graph.tensors)]
-            model.buffers.append(buffer)
-            graph.tensors.append(target)
+        if _is(model, operator, "RESHAPE") and list((result := graph.tensors[operator.outputs[0]]).shape[:1]) == [1]:
+            operator.inputs = [operator.inputs[0], _add_shape(model, graph, [-1, *result.shape[1:]])]
             freed.append(text(result.name))
     return Step("free-batch", "let the inputs and RESHAPE take any batch size", tuple(freed))
+
+
+def flatten_before_dense(model: schema.ModelT) -> None:
+    """tf2onnx 1.17 drops the bias of a FULLY_CONNECTED that flattens its own input."""
+    code = schema.OperatorCodeT()
+    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.RESHAPE
+    model.operatorCodes.append(code)
+    for graph in model.subgraphs:
+        operators = []
+        for operator in graph.operators or ():
+            if _is(model, operator, "FULLY_CONNECTED") and not getattr(operator.builtinOptions, "keepNumDims", False):
+                source, depth = graph.tensors[operator.inputs[0]], graph.tensors[operator.inputs[1]].shape[1]
+                if len(source.shape) != 2:
+                    shape, name = [int(np.prod(source.shape)) // depth, depth], f"rows_{len(graph.tensors)}"
+                    rows = _add_tensor(
+                        model, graph, source, name=name, shape=shape, shapeSignature=[-1, depth], buffer=0
+                    )
+                    operators.append(reshape := schema.OperatorT())
+                    reshape.opcodeIndex, reshape.outputs = len(model.operatorCodes) - 1, [rows]
+                    reshape.inputs = [operator.inputs[0], _add_shape(model, graph, [-1, depth])]
+                    operator.inputs = [rows, *operator.inputs[1:]]
+            operators.append(operator)
+        graph.operators = operators

@@ -18,7 +18,7 @@ _LEAST_VERSIONS = {"BROADCAST_TO": 2}
 _ALIGNMENT = 16
 
 
-class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
+class _AlignedBuffer(schema.BufferT):
     def Pack(self, builder: flatbuffers.Builder) -> int:
         """The schema asks for 16-byte alignment, which the generated Python leaves out."""
         if self.data is not None:

@@ -1,11 +1,12 @@
 """ONNX operators that TFLite has a builtin for. Whatever is declined here, the search lowers."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from doctor_fixers.onnx.build import Results, as_list, make, op
+from doctor_fixers.onnx.build import Results, as_list, make, op, remake
 from doctor_fixers.onnx.graph import Decline, Node, Value, constant
 from doctor_fixers.onnx.shaping import move_axis, require, reshape
 from doctor_fixers.tflite.builtins import PREFIX, builtin, int32, type_code
@@ -37,6 +38,8 @@ _REDUCTIONS = {
 _CLIPS = {(0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1", (0, None): "RELU"}
 # Past this rank several kernels abort the process.
 _MOST_AXES = 5
+# The kernels add up in float32 one value after another, which loses digits past this many.
+_MOST_SUMMED = 2**15
 
 
 def translates(*ops: str) -> Callable[[Translator], Translator]:
@@ -136,6 +139,14 @@ def _product(node: Node) -> Results:
 def _reduction(node: Node) -> Results:
     axes = (node[1].ints if node.input(1) else []) or ([] if node.attr("noop_with_empty_axes") else range(node[0].rank))
     require(axes and node[0].dtype != np.bool_)
+    if (
+        len(axes) > 1
+        and node.output.is_static
+        and node[0].is_static
+        and node[0].size // node.output.size > _MOST_SUMMED
+    ):
+        partial = remake(node, [node[0], axes[:1]], keepdims=1)[0]
+        return reshape(remake(node, [partial, axes[1:]], keepdims=1)[0], node.output.dims)
     return builtin(
         _REDUCTIONS[node.op], [node[0], int32(axes)], node.output, table="Reducer", keepDims=bool(node.attr("keepdims"))
     )
@@ -163,7 +174,7 @@ def _top_k(node: Node) -> Results:
 
 @translates("CumSum")
 def _running_sum(node: Node) -> Results:
-    options = {key: bool(node.attr(key)) for key in ("exclusive", "reverse")}
+    options: dict[str, Any] = {key: bool(node.attr(key)) for key in ("exclusive", "reverse")}
     return builtin("CUMSUM", [node[0], int32(node[1].ints[0])], node.output, table="Cumsum", **options)
 
 

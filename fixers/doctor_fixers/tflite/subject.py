@@ -16,7 +16,7 @@ from doctor.trial import Culprit, Trial
 from doctor_fixers.convert.to_onnx import draft_from_tflite
 from doctor_fixers.onnx import route
 from doctor_fixers.onnx.cut import resolve
-from doctor_fixers.tflite.edits import free_batch, lower_versions
+from doctor_fixers.tflite.edits import flatten_before_dense, free_batch, lower_versions
 from doctor_fixers.tflite.flatbuffer import save_model
 
 
@@ -108,9 +108,9 @@ class TFLiteSubject(Subject):
     @cached_property
     def draft(self) -> route.Draft:
         names = {text(tensor.name): name for edges in (self._inputs, self._outputs) for name, tensor in edges.items()}
-        return draft_from_tflite(
-            self.session, self._original.folder / self._original.model, names, [port.name for port in self.outputs]
-        )
+        flatten_before_dense(model := parse(self.source.path))
+        save_model(model, path := self.session.folder() / "model.tflite")
+        return draft_from_tflite(self.session, path, names, [port.name for port in self.outputs])
 
     def _edited(self, trial: Trial) -> Iterator[Candidate]:
         model = parse(self.source.path)

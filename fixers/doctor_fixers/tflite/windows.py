@@ -1,6 +1,7 @@
 """Convolutions, pools and resizes as channels-last builtins between two transposes, most of which later cancel."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -48,7 +49,7 @@ def _convolution(node: Node, x: Value, like: Value) -> Value:
     weights, groups = node[1].array, node.attr("group")
     if (padding := _padding(node)) is None:
         x, padding = op.Pad(x, [0, *pads[:2], 0, 0, *pads[2:], 0]), VALID
-    options = {"padding": padding, "strideH": strides[0], "strideW": strides[1]}
+    options: dict[str, Any] = {"padding": padding, "strideH": strides[0], "strideW": strides[1]}
     options |= {"dilationHFactor": dilations[0], "dilationWFactor": dilations[1]}
     bias = _bias(node, len(weights))
     if groups > 1 and weights.shape[1] == 1:
@@ -99,7 +100,12 @@ def _pool(node: Node, x: Value, like: Value) -> Value:
     if node.op == "AveragePool" and node.attr("count_include_pad") and any(pads):
         x, padding = op.Pad(x, [0, *pads[:2], 0, 0, *pads[2:], 0]), VALID
     require(padding is not None and set(dilations) == {1}, "TFLite's pools take no such padding or dilation")
-    options = {"strideH": strides[0], "strideW": strides[1], "filterHeight": kernel[0], "filterWidth": kernel[1]}
+    options: dict[str, Any] = {
+        "strideH": strides[0],
+        "strideW": strides[1],
+        "filterHeight": kernel[0],
+        "filterWidth": kernel[1],
+    }
     return builtin(
         "MAX_POOL_2D" if node.op == "MaxPool" else "AVERAGE_POOL_2D",
         [x],

@@ -34,7 +34,7 @@ _FORMULAS = {
 @lowering(*_FORMULAS)
 def elementary_identity(node: Node) -> Results:
     """An elementary function from simpler ones."""
-    return _FORMULAS[node.name](node[0])  # type: ignore[no-untyped-call]
+    return _FORMULAS[node.name](node[0])
 
 
 def _polynomial(x: Value, coefficients: list[float]) -> Value:

@@ -53,7 +53,7 @@ def stft_by_convolution(node: Node) -> Results:
     """STFT as a strided convolution."""
     require(node.input(2) or node.input(3))
     window = node[2].array if node.input(2) else np.ones(node[3].ints[0])
-    length, signal = len(window), node[0] if node[0].rank == 3 else op.Unsqueeze(node[0], [2])
+    length, signal = len(window), node[0]
     bins = length // 2 + 1 if node.attr("onesided") else length
     kernels = _as_real(waves(length, bins, length) * window[:, None], signal.dim(2)).transpose(2, 3, 1, 0)
     frames = op.Conv(move_axis(signal, 2, 1), kernels.reshape(2 * bins, -1, length), strides=node[1].ints)

@@ -66,7 +66,7 @@ def _run(
     recurrent_bias = part(biases, 0, 1, 2)
     peepholes = reshape(item(node[7], 0, direction), [3, size]) if node.input(7) else None
     bound = node.attr("clip")
-    f, *others = ((lambda v, a=a: a(op.Clip(v, -bound, bound))) if bound else a for a in activations)  # type: ignore[misc]
+    f, *others = ((lambda v, a=a: a(op.Clip(v, -bound, bound))) if bound else a for a in activations)
 
     def gate(value: Value, index: int, count: int = 1) -> Value:
         return part(value, 1, index * size, (index + count) * size)

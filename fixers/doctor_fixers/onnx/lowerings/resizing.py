@@ -27,7 +27,7 @@ def resize_by_scales(node: Node) -> Results:
     require((node.input(1) or node.input(3) or "axes" in node.attrs) and not any(scale % 1 for scale in scales))
     require(node.attr("coordinate_transformation_mode") != "tf_crop_and_resize")
     return op.Resize(
-        node[0], None, np.float32(scales), **{**node.attrs, "axes": None, "keep_aspect_ratio_policy": None}
+        node[0], None, np.array(scales, np.float32), **{**node.attrs, "axes": None, "keep_aspect_ratio_policy": None}
     )
 
 

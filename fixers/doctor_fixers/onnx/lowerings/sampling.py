@@ -54,7 +54,7 @@ def sample(source: Value, positions: list[Value], mode: str, padding: str, margi
     terms = []
     for corner in itertools.product(*axes):
         rows = functools.reduce(op.Add, (index for index, _ in corner)) + np.arange(batch)[:, None] * math.prod(sizes)
-        weight = math.prod(weight for _, weight in corner)  # type: ignore[type-var]
+        weight = math.prod(weight for _, weight in corner)
         terms.append(
             op.Gather(table, exact_cast(rows, np.int64))
             * (op.Unsqueeze(weight, [2]) if isinstance(weight, Value) else 1)

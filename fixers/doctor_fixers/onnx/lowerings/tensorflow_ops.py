@@ -35,7 +35,7 @@ _FORMULAS = {
 @lowering(*_FORMULAS)
 def tensorflow_formula(node: Node) -> Results:
     """A TensorFlow operator in standard ones."""
-    return _FORMULAS[node.name](*node.inputs)  # type: ignore[operator, no-any-return]
+    return _FORMULAS[node.name](*node.inputs)  # type: ignore[operator]
 
 
 @lowering("ExtractImagePatches")
@@ -76,7 +76,7 @@ def mel_cepstrum(node: Node) -> Results:
     lower, upper = node.attr("lower_frequency_limit", 20), node.attr("upper_frequency_limit", 4000)
     hertz_per_bin = 0.5 * node[1].ints[0] / (bins - 1)
     used = np.arange(int(1.5 + lower / hertz_per_bin), min(int(upper / hertz_per_bin) + 1, bins))
-    edges = np.linspace(*1127 * np.log1p(np.array([lower, upper]) / 700), channels + 2)
+    edges = 1127 * np.linspace(np.log1p(lower / 700), np.log1p(upper / 700), channels + 2)
     mels = 1127 * np.log1p(used * hertz_per_bin / 700)
     bank = np.zeros((bins, channels))
     bank[used] = np.maximum(0, 1 - np.abs(mels[:, None] - edges[1:-1]) / (edges[1] - edges[0]))

@@ -1,2 +1,0 @@
-def bound_sizes(graph):
-    return None
