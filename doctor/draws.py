@@ -10,6 +10,8 @@ from doctor.hints import Shape
 from doctor.ports import Port
 
 _FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
+# 0 stands for the usual size at that rank.
+_SIDES = (0, 256, 32, 640, 40, 48, 80, 28, 512, 16000)
 _MASK = re.compile(r"mask", re.IGNORECASE)
 _LENGTH = re.compile(r"len(s|gths?)?(\b|_)", re.IGNORECASE)
 _RATE = re.compile(r"(^|_|/)(sr|rate)\b", re.IGNORECASE)
@@ -20,7 +22,8 @@ def guess_shapes(ports: Sequence[Port], known: Mapping[str, Shape]) -> Iterator[
     """Shapes for the open dimensions, likeliest first. The reference decides which the model takes."""
     batch = next((known[port.name][0] for port in ports if port.name in known and (port.shape or (0,))[0] is None), 1)
     seen = []
-    for rank, channels, side in itertools.product((4, 2, 3, 1), (3, 1), (0, 256, 32, 640, 48, 28, 512, 16000)):
+    # Few axes and channels first: TensorFlow takes extra ones for batches and groups, so it would accept too many.
+    for rank, channels, side in itertools.product((2, 3, 4, 1), (1, 3), _SIDES):
         shapes = {port.name: known.get(port.name) or _fill(port, batch, rank, channels, side) for port in ports}
         if shapes not in seen and all(np.prod(shape, dtype=float) <= 2**24 or not side for shape in shapes.values()):
             seen.append(shapes)

@@ -162,6 +162,20 @@ class Graph:
         # Old graphs write an unknown shape as a scalar's.
         if "shape" in node.attr and (node.attr["shape"].shape.dim or self.proto.versions.producer > 21):
             return dims_of(node.attr["shape"].shape)
+        source = self.producer(node.input[0]) if node.input else None
+        if (
+            node.op.startswith("QueueDequeue")
+            and source is not None
+            and port_of(reference) < len(rows := attr(source, "shapes").list.shape)
+        ):
+            row = dims_of(rows[port_of(reference)])
+            return (
+                (None, *row)
+                if row is not None and node.op.startswith(("QueueDequeueMany", "QueueDequeueUpTo"))
+                else row
+            )
+        if node.op == "Identity" and source is not None and source.op != "Identity":
+            return self.shape(node.input[0])
         for key in ("output_shapes", "_output_shapes"):
             if port_of(reference) < len(shapes := attr(node, key).list.shape):
                 return dims_of(shapes[port_of(reference)])

@@ -1,6 +1,7 @@
 """Guesses a graph's outputs. A training graph has hundreds of loose ends, and nearly all belong to training."""
 
 import re
+from dataclasses import dataclass
 
 from doctor.graphdef.graph import VARIABLES, Graph, NodeDef, data_inputs, node_of, tensor
 from doctor.graphdef.training import PLACEHOLDERS
@@ -12,7 +13,7 @@ _TRAINING_OP = re.compile(
 )
 _TRAINING_SCOPE = re.compile(
     r"(^|/)(gradients|save|train|optimizer|adam|report_uninitialized\w*|\w*loss\w*|cost|accuracy|metrics|psnr|ssim|"
-    r"AssignMovingAvg|assert_\w+|switch_[tf]|pred_id)(_\d+)?(/|$)",
+    r"\w*cross_entropy\w*|AssignMovingAvg|assert_\w+|switch_[tf]|pred_id)(_\d+)?(/|$)",
     re.IGNORECASE,
 )
 _OUTPUT_NAME = re.compile(r"output|predict|prob|score|logit|detection|result|final|embedding", re.IGNORECASE)
@@ -26,76 +27,85 @@ _LAYERS = (
     "PartitionedCall",
     "StatefulPartitionedCall",
 )
-_NO_RESULT = (
-    *VARIABLES,
-    *PLACEHOLDERS,
-    "Const",
-    "Shape",
-    "Rank",
-    "Size",
-    "Switch",
-    "Merge",
-    "Exit",
-    "TensorArrayV3",
-    "TensorArraySizeV3",
-)
+_SIZES = ("Shape", "ShapeN", "Rank", "Size")
+_NO_RESULT = (*VARIABLES, *PLACEHOLDERS, "Const", "Switch", "Merge", "Exit", "TensorArrayV3", "TensorArraySizeV3")
+
+
+@dataclass
+class _Facts:
+    """`sources` are the inputs whose values reach a node, and `depth` the most layers on the way."""
+
+    sources: frozenset[str]
+    depth: int
+    loops: int
+    is_training: bool
 
 
 def rank_outputs(graph: Graph, cuts: set[str]) -> tuple[list[str], list[str]]:
     """All the candidates, likeliest first, and those to take when the user names none."""
     order = graph.upstream(graph.nodes, control=False)
-    depth: dict[str, int] = {}
-    roots: dict[str, frozenset[str]] = {}
-    training: set[str] = set()
-    for node in order:
-        inputs = data_inputs(node)
-        before = [node_of(name) for name in inputs]
-        own = [name for name in inputs if name in cuts or _is_pipeline(graph.producer(name))]
-        is_input = node.op in PLACEHOLDERS and graph.shape(node.name) != () and graph.dtype(node.name) != "bool"
-        found = [roots.get(node_of(name), frozenset()) for name in inputs if name not in own]
-        roots[node.name] = frozenset([tensor(node.name)] if is_input else own).union(*([] if is_input else found))
-        depth[node.name] = max((depth.get(name, 0) for name in before), default=0) + (
-            node.op in _LAYERS and bool(roots[node.name])
-        )
-        is_computed = any(name in training and roots.get(name) and depth.get(name) for name in before)
-        if _TRAINING_OP.search(node.op) or _TRAINING_SCOPE.search(node.name) or is_computed:
-            training.add(node.name)
-    if any("Apply" in graph.nodes[name].op for name in training):
-        # Labels are the inputs that reach no layer.
-        features = frozenset().union(
-            *(
-                roots[node.name]
-                for node in order
-                if node.op in _LAYERS and node.name not in training and depth[node.name] == 1
-            )
-        )
-        training |= {node.name for node in order if features and roots[node.name] - features and depth[node.name]}
-    useful = {node.name for node in order if node.name not in training and roots[node.name]}
+    facts = _gather_facts(graph, order, cuts)
+    has_optimiser = any("Apply" in node.op for node in order)
+    if has_optimiser:
+        _mark_what_needs_labels(order, facts)
+    useful = {name for name, fact in facts.items() if fact.sources and not fact.is_training}
+
+    def is_end(node: NodeDef) -> bool:
+        return not any(reader.name in useful for reader in graph.readers.get(node.name, ()))
+
     for node in reversed(order):
-        if node.op in _NO_RESULT and not any(reader.name in useful for reader in graph.readers.get(node.name, ())):
+        if (node.op in _NO_RESULT or facts[node.name].loops > 0) and is_end(node):
             useful.discard(node.name)
-    ends = [
-        node
-        for node in order
-        if node.name in useful and not any(r.name in useful for r in graph.readers.get(node.name, ()))
-    ]
-    deepest = max((depth[node.name] for node in ends), default=0)
+    ends = [node for node in order if node.name in useful and is_end(node)]
+    deepest = max((facts[node.name].depth for node in ends), default=0)
 
     def score(node: NodeDef) -> float:
-        named = bool(_OUTPUT_NAME.search(node.name)) + (node.op in ("Softmax", "Sigmoid")) / 2
-        return depth[node.name] / max(deepest, 1) + named / 2 + (node.name not in graph.readers) / 4
+        looks_final = bool(_OUTPUT_NAME.search(node.name)) + (node.op in ("Softmax", "Sigmoid")) / 2
+        return facts[node.name].depth / max(deepest, 1) + looks_final / 2 + (node.name not in graph.readers) / 4
 
     ends.sort(key=score, reverse=True)
-    chosen = [node for node in ends if 2 * depth[node.name] >= deepest]
-    if any("Apply" in graph.nodes[name].op for name in training):
-        chosen += [node for end in chosen for node in _scores_behind(graph, end) if node not in chosen]
+    deep = [node for node in order if node.name in useful and 2 * facts[node.name].depth >= deepest]
+    chosen = [node for node in ends if 2 * facts[node.name].depth >= deepest]
+    if has_optimiser:
+        # The other ends of a training graph feed its metrics. Its author's names say more.
+        named = [node for node in deep if _OUTPUT_NAME.search(node.name.rpartition("/")[2])]
+        best = [node for node in chosen if node.op != "ArgMax"][:1] or chosen[:1]
+        last = max((facts[node.name].depth for node in named), default=0)
+        chosen = [node for node in named if facts[node.name].depth == last] or best
+        # The loss is usually taken from the logits, so they are a result as much as the probabilities are.
+        logits = [graph.producer(node.input[0]) for node in chosen if node.op == "Softmax"]
+        chosen += [node for node in logits if node is not None and node not in chosen]
+    else:
+        chosen = [node for node in chosen if node.name not in graph.readers] or chosen
     return [tensor(node.name) for node in ends], [tensor(node.name) for node in chosen]
 
 
-def _scores_behind(graph: Graph, node: NodeDef) -> list[NodeDef]:
-    """In a training graph a label is only there for the accuracy, so the scores that it came from are wanted too."""
-    source = graph.producer(node.input[0]) if node.op in ("ArgMax", "Round", "Cast") and node.input else None
-    return [] if source is None else [source]
+def _gather_facts(graph: Graph, order: list[NodeDef], cuts: set[str]) -> dict[str, _Facts]:
+    facts: dict[str, _Facts] = {}
+    # Each further pass carries the facts along one more loop's back edges.
+    for node in order * min(1 + sum(node.op == "LoopCond" for node in order), 6):
+        inputs = data_inputs(node)
+        entering = [name for name in inputs if name in cuts or _is_pipeline(graph.producer(name))]
+        before = [facts[node_of(name)] for name in inputs if name not in entering and node_of(name) in facts]
+        if node.op in PLACEHOLDERS and graph.shape(node.name) != () and graph.dtype(node.name) != "bool":
+            sources = frozenset([tensor(node.name)])
+        else:
+            sources = frozenset(entering).union(*(fact.sources for fact in before))
+        sources = frozenset() if node.op in _SIZES else sources
+        depth = max((fact.depth for fact in before if fact.sources), default=0) + (node.op in _LAYERS and bool(sources))
+        loops = max((fact.loops for fact in before), default=0) + (node.op == "Enter") - (node.op == "Exit")
+        is_marked = bool(_TRAINING_OP.search(node.op) or _TRAINING_SCOPE.search(node.name))
+        follows_training = any(fact.is_training and fact.sources and fact.depth for fact in before)
+        facts[node.name] = _Facts(sources, depth, loops, is_marked or follows_training)
+    return facts
+
+
+def _mark_what_needs_labels(order: list[NodeDef], facts: dict[str, _Facts]) -> None:
+    """Labels are the inputs that reach no convolution or dense layer."""
+    layers = [facts[node.name] for node in order if node.op in ("Conv2D", "MatMul")]
+    features = frozenset().union(*(fact.sources for fact in layers if not fact.is_training))
+    for fact in facts.values() if features else ():
+        fact.is_training |= bool(fact.depth and fact.sources - features)
 
 
 def _is_pipeline(node: NodeDef | None) -> bool:

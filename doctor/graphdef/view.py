@@ -64,10 +64,15 @@ class GraphView:
                 if PIPELINE.match(node.op) or (
                     default is not None and self.graph.shape(name) != () and default.op != "Const"
                 ):
-                    found[name] = None
+                    found[self._renamed(name)] = None
                 else:
                     pending += data_inputs(node)
         return list(found)
+
+    def _renamed(self, name: str) -> str:
+        """The name that the author gave a pipeline's tensor, with an Identity."""
+        readers = [node for node in self.graph.readers.get(node_of(name), ()) if name in data_inputs(node)]
+        return tensor(readers[0].name) if [node.op for node in readers] == ["Identity"] else name
 
     @cached_property
     def fed(self) -> set[str]:

@@ -77,7 +77,7 @@ class OnnxDrafts:
                 except RuntimeFailure as error:
                     self._made[key] = Unrepairable(f"tf2onnx failed: {error}")
             if isinstance(draft := self._made[key], Unrepairable):
-                failure = draft
+                failure = failure or draft
             elif (is_open and not pinned) or (error_size := self._error(draft)) <= self._evidence.tolerance:
                 return draft
             elif not best or error_size < best[0]:

@@ -22,6 +22,9 @@ NEWEST = onnx.defs.onnx_opset_version()
 EXACT, KEEP = "exact", "keep"
 
 
+INAPPLICABLE = "it does not apply"
+
+
 class Decline(Exception):
     """A lowering does not apply to this node."""
 

@@ -7,7 +7,7 @@ from functools import cache
 
 from doctor.registry import import_submodules
 from doctor_fixers.onnx.build import Rewrite, as_list
-from doctor_fixers.onnx.graph import Decline, Node, Value
+from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Node, Value
 
 ANY = "*"
 
@@ -40,7 +40,7 @@ class Lowering:
             raise Decline(f"the node is malformed: {error}") from error
         values = [] if results is None else as_list(results)
         if len(values) < len(node.outputs):
-            raise Decline("it does not apply")
+            raise Decline(INAPPLICABLE)
         return values[: len(node.outputs)]
 
     def gives_up(self, node: Node) -> str | None:

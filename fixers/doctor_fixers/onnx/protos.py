@@ -44,7 +44,7 @@ def attribute_proto(op: str, name: str, content: Any) -> onnx.AttributeProto:
         return onnx.helper.make_attribute(name, onnx.numpy_helper.from_array(content))
     kind: Any = None
     if (schema := schema_of(op)) and name in schema.attributes:
-        kind = int(schema.attributes[name].type)
+        kind = getattr(onnx.AttributeProto, schema.attributes[name].type.name)  # type: ignore[attr-defined]
         content = float(content) if kind == onnx.AttributeProto.FLOAT else content
     elif isinstance(content, list | tuple) and not content:
         kind = onnx.AttributeProto.INTS

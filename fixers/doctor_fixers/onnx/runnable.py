@@ -20,8 +20,8 @@ def make_runnable(graph: Graph, session: Session) -> tuple[Graph, list[Step]]:
                 break
     except Stuck as stuck:
         node = stuck.node
-        if schema_of(node.op):
-            raise Unrepairable(str(stuck), node.origin) from stuck
+        if schema_of(node.op) or stuck.failure.tried:
+            raise Unrepairable("; ".join([str(stuck), *stuck.failure.tried[:1]]), node.origin) from stuck
         advice = "cut the model around it with --input or --output, or pass its library with --custom-op-library"
         raise Unrepairable(
             f"`{node.op}` is no ONNX operator, and has no lowering for {node}", node.origin, advice

@@ -13,7 +13,7 @@ from doctor.errors import RuntimeFailure
 from doctor.trial import Outcome
 from doctor_fixers.onnx.backends import Backend
 from doctor_fixers.onnx.build import Results, origin, rebuild, remake
-from doctor_fixers.onnx.graph import Decline, Graph, Node
+from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Graph, Node
 from doctor_fixers.onnx.lowering import Lowering, Stage, lowerings_for
 from doctor_fixers.onnx.probe import Known, evaluate, isolate, probe
 
@@ -134,7 +134,10 @@ class Search:
             try:
                 with origin(node.origin):
                     lowered = self.settle(replace(piece, outputs=lowering.apply(alone)), inputs)
-            except Decline:
+            except Decline as reason:
+                tried += (
+                    [f"{lowering.id}: {reason}"] if node.name in lowering.ops and str(reason) != INAPPLICABLE else []
+                )
                 continue
             except (Stuck, RuntimeFailure) as reason:
                 tried.append(f"{lowering.id}, which needs {reason}")

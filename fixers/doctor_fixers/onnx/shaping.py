@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from doctor_fixers.onnx.build import make, op
-from doctor_fixers.onnx.graph import EXACT, Decline, Value, constant
+from doctor_fixers.onnx.graph import EXACT, INAPPLICABLE, Decline, Value, constant
 from doctor_fixers.onnx.protos import code_of
 
 UNARY = (
@@ -26,7 +26,7 @@ REDUCTIONS = tuple(
 _MOST_ELEMENTS = 2**26
 
 
-def require(condition: Any, reason: str = "it does not apply") -> None:
+def require(condition: Any, reason: str = INAPPLICABLE) -> None:
     if not condition:
         raise Decline(reason)
 

@@ -31,7 +31,9 @@ def accumulate_in_loop(piece: Piece) -> Iterator[Step]:
         ):
             continue
         _, index, value, flow = data_inputs(users[0])
-        empty = become_const(add_node(piece.proto, f"{array.name}/empty"), np.zeros((0, *row), np.float32))
+        empty = become_const(
+            add_node(piece.proto, f"{array.name}/empty"), np.zeros([0, *filter(None, row)], np.float32)
+        )
         axis = become_const(add_node(piece.proto, f"{array.name}/axis"), np.array(0, np.int32))
         axis.input.append(f"^{node_of(index)}")
         become(users[0], "ConcatV2", [flow, value, axis.name], T="float32", Tidx="int32").attr["N"].i = 2

@@ -7,7 +7,7 @@ import numpy as np
 
 from doctor_fixers.onnx.backends import Backend
 from doctor_fixers.onnx.build import Results, op, rebuild, remake
-from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
+from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Graph, Node, Value
 from doctor_fixers.onnx.layout import sink_transposes
 from doctor_fixers.onnx.probe import isolate
 from doctor_fixers.onnx.save import output_names
@@ -28,7 +28,7 @@ class TFLiteBackend(Backend):
         try:
             _as_builtins(rebuild(isolate(node)[0], channels_last))
         except Decline as reason:
-            return str(reason)
+            return f"TFLite has no builtin for this {node.name}" if str(reason) == INAPPLICABLE else str(reason)
         return None
 
     def write(self, graph: Graph, folder: Path) -> str:

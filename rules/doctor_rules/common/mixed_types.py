@@ -17,7 +17,7 @@ def mixed_types(view: OnnxView, target: Target) -> Iterator[Problem]:
     """One node gets operands of different types.
 
     The exporter dropped a promotion that the framework did silently, so a float64 constant or an int32 size meets
-    another type. ONNX Runtime refuses that; OpenCV often converts.
+    another type. ONNX Runtime and OpenCV 5 refuse that; OpenCV 4 often converts.
 
     `fix` retypes the constant or inserts a Cast.
     """
@@ -26,4 +26,4 @@ def mixed_types(view: OnnxView, target: Target) -> Iterator[Problem]:
         for formal, kind in view.typed_operands(node) if len(node.input) > 1 else ():
             if bound.setdefault(formal.type_str, kind) != kind and not formal.type_str.startswith("tensor("):
                 message = f"`{node.op_type}` gets both {bound[formal.type_str]} and {kind}"
-                yield Problem(message, label(node), severity="error" if target.runtime == "ort" else "warning")
+                yield Problem(message, label(node), severity="warning" if target.is_float_only else None)

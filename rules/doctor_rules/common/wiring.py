@@ -22,7 +22,7 @@ from doctor.targets import Target
 def wiring(view: OnnxView, target: Target) -> Iterator[Problem]:
     """Nodes are out of order, share a name, or read a tensor that nothing produces.
 
-    This comes from editing a graph by hand. ONNX Runtime sorts nodes itself but refuses repeated names; OpenCV 4 takes
+    This comes from editing a graph by hand. ONNX Runtime sorts nodes itself but refuses repeated names; OpenCV takes
     nodes in the order of the file.
 
     `fix` sorts and renames. A lost producer cannot be repaired: export the model again.
@@ -40,16 +40,8 @@ def wiring(view: OnnxView, target: Target) -> Iterator[Problem]:
             if name not in produced:
                 yield Problem(f"it reads `{name}`, which nothing produces", label(node))
             elif target.runtime == "opencv":
-                yield Problem(
-                    "it stands before the node that produces its input",
-                    label(node),
-                    severity="error" if target.is_float_only else "warning",
-                )
+                yield Problem("it stands before the node that produces its input", label(node))
         known.update(node.output)
     for name, count in Counter(node.name for node in graph.node if node.name).items():
         if count > 1:
-            yield Problem(
-                "several nodes have this name",
-                name,
-                severity="error" if target.runtime == "ort" or target.is_float_only else "warning",
-            )
+            yield Problem("several nodes have this name", name, severity=None if target.version[0] < 5 else "warning")

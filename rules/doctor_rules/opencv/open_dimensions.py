@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from doctor.formats.onnx import label
 from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
+from doctor.results import Severity
 from doctor.targets import Target
 
 
@@ -26,12 +27,9 @@ def open_dimensions(view: OnnxView, target: Target) -> Iterator[Problem]:
 
     `fix` fixes the input's shape and folds the size computations. Choose the shape with `--input NAME=1x3x640x640`.
     """
-    for node in view.nodes if target.is_float_only and any(None in (port.shape or ()) for port in view.inputs) else ():
-        if node.op_type == "Shape" and node.input and None in (shape := view.port(node.input[0]).shape or (None,)):
-            # From 4.7 on, an open batch is taken as 1.
-            is_fatal = target.version < (4, 7) or any(None in (port.shape or ())[1:] for port in view.inputs)
-            yield Problem(
-                "it reads a size that is open when the model is loaded",
-                label(node),
-                severity="error" if is_fatal and shape else "warning",
-            )
+    # An open batch is taken as 1. From 4.7 on the other sizes are guessed too, which is sometimes harmless.
+    if target.is_float_only and any(None in (port.shape or ())[1:] for port in view.inputs):
+        for node in view.nodes:
+            if node.op_type == "Shape" and node.input and None in (view.port(node.input[0]).shape or (None,)):
+                severity: Severity = "error" if target.version < (4, 7) else "warning"
+                yield Problem("it reads a size that is open when the model is loaded", label(node), severity=severity)

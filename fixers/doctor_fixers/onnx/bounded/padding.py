@@ -104,7 +104,7 @@ class _Padder:
             results = remake(node, inputs)
             if all(value.is_static for value in results):
                 return results
-        rule = self._elementwise if node.op in (*UNARY, *BROADCASTING) else getattr(self, f"_{node.op}", None)
+        rule: Any = self._elementwise if node.op in (*UNARY, *BROADCASTING) else getattr(self, f"_{node.op}", None)
         rule = (
             self._reduction
             if node.op in _NEUTRAL

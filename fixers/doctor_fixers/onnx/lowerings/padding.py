@@ -3,20 +3,28 @@
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, op, remake
-from doctor_fixers.onnx.graph import Node, constant
+from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import part, reshape
 
 
 @lowering("Pad")
-def crop_then_pad(node: Node) -> Results:
+def crop_by_slice(node: Node) -> Results:
     """Negative padding as a Slice."""
-    pads, value = node[1].array.reshape(2, -1), node[0]
+    pads = node[1].array.reshape(2, -1)
     if pads.min() >= 0:
         return None
-    for axis, (before, after) in enumerate(np.minimum(pads, 0).T.tolist()):
-        value = part(value, axis, -before, after or 2**62)
-    return remake(node, [value, np.maximum(pads, 0).ravel(), node.input(2)])
+
+    def cropped(value: Value) -> Value:
+        for axis, (before, after) in enumerate(np.minimum(pads, 0).T.tolist()):
+            value = part(value, axis, -before, after or 2**62)
+        return value
+
+    def padded(value: Value) -> Value:
+        return remake(node, [value, np.maximum(pads, 0).ravel(), node.input(2)])[0]
+
+    # A crop may reach into the constant on the other side; the other modes copy from what is left.
+    return cropped(padded(node[0])) if node.attr("mode") == "constant" else padded(cropped(node[0]))
 
 
 @lowering("Pad")

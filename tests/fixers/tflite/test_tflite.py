@@ -1,0 +1,73 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import doctor
+from doctor.formats.tflite import read_tflite
+from fixtures import graphs, tflite_models
+from fixtures.onnx_models import build, normal
+
+
+def dense(x):
+    return x.reshape(-1, 6) @ tflite_models.WEIGHTS.T + tflite_models.BIAS
+
+
+def test_the_writer_cancels_transposes_and_fuses(saved, fixed, run_ort, run_script):
+    text = """(float[1,3,8,10] x) => (y) {
+        c = Conv<pads=[1,1,1,1]>(x, w) n = BatchNormalization(c, g, g, g, v) r = Relu(n)
+        d = Conv<pads=[1,1,1,1], group=4>(r, k) s = Add(d, r) j = Concat<axis=1>(s, r) p = GlobalAveragePool(j) y = Flatten(p)
+    }"""
+    model, x = (
+        build(text, w=normal(4, 3, 3, 3), k=normal(4, 1, 3, 3), g=normal(4), v=np.exp(normal(4))),
+        normal(1, 3, 8, 10),
+    )
+    result = fixed(saved(model), "litert")
+    source = read_tflite(result.model)
+    assert Counter(op.name for op in source.operators()) == Counter(
+        ["CONV_2D", "DEPTHWISE_CONV_2D", "ADD", "CONCATENATION", "MEAN", "RESHAPE"]
+    )
+    assert (list(source.edges("inputs")), list(source.edges("outputs"))) == (["x"], ["y"])
+    np.testing.assert_allclose(run_script(result, x)[0], run_ort(model, x=x)[0], atol=1e-5)
+
+
+def test_shared_weights_are_stored_once(saved, fixed):
+    model = build("(float[1,200] x) => (y) { a = MatMul(x, w) b = Tanh(a) y = MatMul(b, w) }", w=normal(200, 200) / 9)
+    assert fixed(saved(model), "litert").model.stat().st_size < 1.1 * 200 * 200 * 4
+
+
+def test_a_dense_layer_that_flattens_keeps_its_bias_in_onnx(tmp_path, run_script):
+    path = tflite_models.dense(tmp_path / "m.tflite", reshapes=False)
+    for result in doctor.fix(path, ["ort", "opencv@4.6"], out_dir=tmp_path / "out").targets:
+        np.testing.assert_allclose(run_script(result, normal(1, 2, 3))[0], dense(normal(1, 2, 3)), atol=1e-6)
+
+
+def test_an_operator_version_is_lowered(tmp_path, fixed, run_script):
+    path = tflite_models.dense(tmp_path / "m.tflite", reshapes=False, version=40)
+    assert "version '40'" in doctor.check(path, ["litert"]).targets[0].observed
+    result = fixed(path, "litert")
+    assert [step["fixer"] for step in result.manifest["steps"]] == ["lower-operator-version"]
+    np.testing.assert_allclose(run_script(result, normal(1, 2, 3))[0], dense(normal(1, 2, 3)), atol=1e-6)
+
+
+def test_a_batch_size_is_freed(tmp_path, fixed, run_script):
+    result = fixed(tflite_models.dense(tmp_path / "m.tflite"), "litert", inputs={"x": (4, 2, 3)})
+    np.testing.assert_allclose(run_script(result, normal(4, 2, 3))[0], dense(normal(4, 2, 3)), atol=1e-6)
+
+
+def test_flex_on_request_and_then_replaced(tmp_path, fixed, run_script):
+    graph, x = graphs.graph_def(lambda: tf.math.sinh(graphs.image())), normal(*graphs.SHAPE)
+    [flex] = doctor.convert(graph, "tflite", tmp_path / "flex.tflite", select_tf_ops=True).targets
+    assert flex.status == "fixed" and "must link the Select TensorFlow ops" in flex.manifest["limits"][0]
+    [check] = doctor.check(flex.model, ["litert"]).targets
+    assert "Select TensorFlow op" in check.observed and check.findings[0].rule == "LITE001"
+    np.testing.assert_allclose(run_script(fixed(flex.model, "litert"), x)[0], np.sinh(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("kept", [0.3, 0.6, 0.9])
+def test_a_truncated_file_never_reaches_the_runtime(kept, tmp_path):
+    content = tflite_models.dense(path := tmp_path / "m.tflite").read_bytes()
+    path.write_bytes(content[: int(len(content) * kept)])
+    with pytest.raises(doctor.DoctorError, match="truncated or damaged"):
+        doctor.check(path, ["litert"])

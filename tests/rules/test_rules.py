@@ -1,0 +1,202 @@
+"""Each rule fires on a model that has its fault, and is silent on the nearest one that does not."""
+
+from functools import partial
+
+import keras
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+
+import doctor
+from doctor import registry
+from fixtures import graphs, tflite_models
+from fixtures.onnx_models import build, classifier, normal
+
+
+def as_onnx(model, **options):
+    def write(folder):
+        copy = onnx.ModelProto.FromString(model.SerializeToString())
+        onnx.save(copy, folder / "model.onnx", **options)
+        return folder / "model.onnx"
+
+    return write
+
+
+def edited(model, edit):
+    edit(model)
+    return as_onnx(model)
+
+
+def as_graph(builder, edit=None, text_too=False):
+    def write(folder):
+        graph = graphs.graph_def(builder)
+        if edit:
+            edit({node.name: node for node in graph.node})
+        return graphs.save(graph, folder, text_too)
+
+    return write
+
+
+def as_tflite(builder, *arguments, **options):
+    return lambda folder: builder(folder / "model.tflite", *arguments, **options)
+
+
+def foreign_text(folder):
+    (folder / "graph.pbtxt").write_text(
+        'node { name: "image" op: "Placeholder" } node { name: "c" op: "Conv2D" input: ["image", "gone"] }'
+    )
+    return as_graph(graphs.plain)(folder)
+
+
+def with_call():
+    return tf.function(lambda x: x * 2)(graphs.plain())
+
+
+def with_lambda(folder):
+    keras.Sequential([keras.Input((3,)), keras.layers.Lambda(lambda x: x * 2)]).save(folder / "model.keras")
+    return folder / "model.keras"
+
+
+def without_lambda(folder):
+    keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]).save(folder / "model.keras")
+    return folder / "model.keras"
+
+
+def unary(op, kind="float[1,4]", opset=13):
+    return as_onnx(build(f"({kind} x) => (y) {{ y = {op}(x) }}", opset))
+
+
+SOUND, PLAIN, DENSE = as_onnx(classifier(batch="1")), as_graph(graphs.plain), as_tflite(tflite_models.dense)
+SHAPED = "(float[1,3,{}] x) => (y) {{ s = Shape(x) r = Relu(x) y = Reshape(r, s) }}"
+CUSTOM = {"builtinCode": 32, "deprecatedBuiltinCode": 32}
+# The rule, the target, the faulty model and its sound neighbour.
+CASES = [
+    ("FILE002", "ort", PLAIN, SOUND),
+    ("FILE005", "ort", with_lambda, without_lambda),
+    ("ONNX001", "ort", as_onnx(classifier("b = Relu(lost)")), SOUND),
+    (
+        "ONNX002",
+        "ort",
+        as_onnx(classifier("b = Add(a, k)", k=np.float64(1))),
+        as_onnx(classifier("b = Add(a, k)", k=np.float32(1))),
+    ),
+    (
+        "ONNX003",
+        "ort",
+        as_onnx(classifier("b = Dropout(a, , t)", t=True)),
+        as_onnx(classifier("b = Dropout(a, , t)", t=False)),
+    ),
+    (
+        "ONNX004",
+        "ort",
+        as_onnx(classifier("b = Reshape(a, s)", s=[1, 4, 8, 10])),
+        as_onnx(classifier("b = Reshape(a, s)", s=[-1, 4, 8, 10])),
+    ),
+    ("ORT001", "ort@1.16", edited(classifier(), lambda model: setattr(model, "ir_version", 10)), SOUND),
+    ("ORT002", "ort@1.16", as_onnx(classifier(opset=20)), as_onnx(classifier(opset=19))),
+    ("ORT003", "ort", unary("Erfc"), unary("Erf")),
+    ("ORT004", "ort@1.16", unary("Erf", "double[3]"), unary("Erf", "float[3]")),
+    ("ORT005", "ort", unary("Exp", "int32[3]"), unary("Abs", "int32[3]")),
+    ("ORT006", "ort", unary("Unsqueeze<axes=[0]>"), unary("Unsqueeze<axes=[0]>", opset=11)),
+    (
+        "ORT007",
+        "ort",
+        edited(classifier(), lambda m: m.graph.value_info.append(onnx.helper.make_tensor_value_info("a", 10, None))),
+        SOUND,
+    ),
+    ("CV001", "opencv@4.6", as_graph(graphs.plain, text_too=True), PLAIN),
+    ("CV002", "opencv@4.6", as_onnx(build(SHAPED.format("H,W"))), as_onnx(build(SHAPED.format("4,4")))),
+    ("CV004", "opencv@4.6", as_graph(lambda: tf.math.erfc(graphs.plain())), PLAIN),
+    ("CV005", "opencv@4.6", as_onnx(classifier("b = Gather<axis=1>(a, i)", i=[3, 2, 1, 0])), SOUND),
+    ("CV006", "opencv@4.6", foreign_text, as_graph(graphs.plain, text_too=True)),
+    ("CV007", "opencv@4.6", as_graph(graphs.computed_weights), PLAIN),
+    ("CV008", "opencv", unary("Relu", "float[1,8,8,3]"), unary("Relu", "float[1,3,8,8]")),
+    ("CV009", "opencv@4.14", as_tflite(tflite_models.unary, "ZEROS_LIKE"), as_tflite(tflite_models.unary, "RELU")),
+    ("CV010", "opencv@4.14", unary("NonZero"), SOUND),
+    ("CV011", "opencv@4.6", as_onnx(classifier("b = Conv(a, k)", k=normal(4, 4, 1, 1))), SOUND),
+    (
+        "CV012",
+        "opencv@4.14",
+        as_onnx(classifier(), save_as_external_data=True, size_threshold=0, location="weights"),
+        SOUND,
+    ),
+    ("CV013", "opencv", unary("Affine", opset=9), SOUND),
+    ("CV017", "opencv@4.6", unary("Softmax", "float[1,3,4,4]", 11), unary("Softmax", "float[1,3,4,4]", 13)),
+    ("TF001", "opencv@4.6", as_graph(graphs.computed_shape), PLAIN),
+    ("TF002", "opencv@4.6", as_graph(graphs.training_switch), PLAIN),
+    ("TF003", "opencv@4.6", as_graph(graphs.detector), as_graph(graphs.map_fn)),
+    ("TF005", "opencv@4.6", as_graph(graphs.dropout), as_graph(lambda: graphs.plain() * tf.random.uniform([5]))),
+    ("TF006", "opencv@4.6", as_graph(with_call), PLAIN),
+    ("TF007", "opencv@4.6", as_graph(graphs.queue), PLAIN),
+    ("TF008", "ort", as_graph(graphs.channels_first), PLAIN),
+    ("TF009", "opencv@4.6", as_graph(graphs.plain, lambda nodes: setattr(nodes["Relu"], "op", "Mystery")), PLAIN),
+    ("TF010", "opencv@4.6", lambda folder: graphs.save(graphs.with_frozen_update(), folder), PLAIN),
+    (
+        "TF011",
+        "opencv@4.6",
+        as_graph(lambda: graphs.head(graphs.features(graphs.image(), tf.Variable(normal(3, 3, 3, 4))))),
+        PLAIN,
+    ),
+    ("TF013", "opencv@4.6", as_graph(graphs.map_fn), PLAIN),
+    ("TF015", "opencv@4.6", as_graph(graphs.plain, lambda nodes: nodes["conv"].input.__setitem__(1, "gone")), PLAIN),
+    ("TF016", "opencv@4.6", as_graph(graphs.asserts), PLAIN),
+    ("TF017", "ort", as_graph(graphs.asserts), PLAIN),
+    ("TF018", "opencv@4.6", as_graph(partial(graphs.reads_a_file, "notes.txt")), PLAIN),
+    ("TF019", "opencv@4.6", as_graph(graphs.map_fn), PLAIN),
+    ("LITE001", "litert", as_tflite(tflite_models.unary, "ABS", customCode="FlexErf", **CUSTOM), DENSE),
+    ("LITE002", "litert", as_tflite(tflite_models.unary, "ABS", customCode="edgetpu-custom-op", **CUSTOM), DENSE),
+    ("LITE003", "litert", as_tflite(tflite_models.dense, version=9), DENSE),
+    ("LITE004", "litert", as_tflite(tflite_models.dense, None), DENSE),
+    ("LITE005", "litert", as_tflite(tflite_models.unary, "ABS", shape=(1, None)), DENSE),
+    ("LITE006", "litert", as_tflite(tflite_models.unary, "ABS", np.int64), as_tflite(tflite_models.unary, "ABS")),
+    ("LITE007", "litert", as_graph(graphs.exotic_operators), PLAIN),
+]
+# The installed LiteRT can tell nothing about a Flex model that its reference environment would not.
+STATIC_ONLY = {"LITE001"}
+
+
+@pytest.mark.parametrize(("rule", "target", "faulty", "sound"), CASES, ids=[case[0] for case in CASES])
+def test_rule(rule, target, faulty, sound, tmp_path):
+    def check(write, name, static):
+        (folder := tmp_path / name).mkdir()
+        path, config = write(folder), folder / "graph.pbtxt"
+        return doctor.check(path, [target], static=static, config=config if config.exists() else None).targets[0]
+
+    found = [finding for finding in check(faulty, "faulty", static=True).findings if finding.rule == rule]
+    assert found
+    assert rule not in {finding.rule for finding in check(sound, "sound", static=True).findings}
+    if found[0].severity == "error" and rule not in STATIC_ONLY:
+        assert check(faulty, "run", static=False).verdict == "broken"
+
+
+def test_every_rule_has_a_case():
+    assert {case[0] for case in CASES} == {id for id, rule in registry.rules().items() if rule.check}
+
+
+def test_the_runtime_overrules_the_rules(tmp_path):
+    path = edited(
+        classifier(batch="1"),
+        lambda model: model.graph.node.append(onnx.helper.make_node("Conv", ["x", "w"], ["unused"])),
+    )(tmp_path)
+    assert not doctor.check(path, ["opencv@4.10"], static=True).ok
+    assert doctor.check(path, ["opencv@4.14"]).ok
+
+
+def test_rules_see_into_subgraphs_and_functions(saved):
+    branch = "b () => (double[3] r) { r = Erf(x) }"
+    model = build(
+        f"(double[3] x, bool c) => (y, z) {{ y = If<then_branch = {branch}, else_branch = {branch}>(c) z = acme.Wrap(x) }}"
+    )
+    model.functions.append(
+        onnx.parser.parse_function('<domain: "acme", opset_import: ["": 13]> Wrap (a) => (b) { b = Atan(a) }')
+    )
+    messages = [
+        finding.message for finding in doctor.check(saved(model), ["ort@1.16"], static=True).targets[0].findings
+    ]
+    assert messages == ["no double kernel for `Erf`", "no double kernel for `Atan`"]
+
+
+def test_another_release_uses_the_nearest_table_and_says_so(saved):
+    [finding] = doctor.check(saved(classifier(opset=22)), ["ort@1.15"], static=True).targets[0].findings
+    assert "release 1.16" in finding.note

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import doctor
+from doctor import registry
+from doctor.api import open_model
+from doctor.data import load_samples
+from doctor.evidence import Evidence
+from fixtures.onnx_models import build, classifier, normal
+
+
+@pytest.fixture
+def subject(saved, session):
+    def open_subject(model, **options):
+        source, hints = open_model(saved(model), options, session)
+        return registry.hook("subject:onnx")(source, hints, session)
+
+    return open_subject
+
+
+@pytest.mark.parametrize(
+    ("shape", "count"),
+    [((1, 3, 8, 10), 1), ((3, 8, 10), 1), ((4, 3, 8, 10), 4), ((4, 1, 3, 8, 10), 4), ((2, 8, 10, 3), 2)],
+)
+def test_arrays_become_samples_in_the_sources_layout(shape, count, subject):
+    samples = load_samples(subject(classifier(batch="1"), data={"": normal(*shape, dtype=np.float64)}))["x"]
+    assert [(sample.shape, sample.dtype) for sample in samples] == [((1, 3, 8, 10), np.float32)] * count
+
+
+def test_a_misfit_gives_both_shapes(subject):
+    with pytest.raises(doctor.DoctorError, match=r"\[1,3,9,9\], but the model takes `x: float32\[\?,3,8,10\]`"):
+        load_samples(subject(classifier(), data={"x": normal(1, 3, 9, 9)}))
+
+
+def test_pictures_with_explicit_scaling_and_channel_order(subject, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    Image.new("RGBA", (40, 30), (255, 51, 0, 255)).save(folder / "a.PNG")
+    [sample] = load_samples(
+        subject(classifier(), data={"": folder}, channels="bgr", mean={"": [0, 1, 5]}, std={"": [10]})
+    )["x"]
+    assert sample.shape == (1, 3, 8, 10) and sample[0, :, 0, 0].tolist() == [0, 5, 25]
+    with pytest.raises(doctor.DoctorError, match="preprocessing spelt out"):
+        load_samples(subject(classifier(), data={"": folder}))
+    with pytest.raises(doctor.DoctorError, match="go together"):
+        subject(classifier(), data={"": folder}, mean={"": [0]})
+
+
+def test_an_archive_feeds_inputs_by_name(saved, cli, tmp_path):
+    model = build("(float[2] a, float[2] b) => (y) { y = Sub(a, b) }")
+    model.graph.input[0].name = model.graph.node[0].input[0] = "onnx::Equal_0"
+    np.savez(tmp_path / "both.npz", **{"onnx::Equal_0": normal(2), "b": normal(2, seed=1)})
+    np.save(tmp_path / "one.npy", normal(2))
+    assert cli("check", saved(model), "-t", "ort", "--data", "both.npz").returncode == 0
+    assert cli("check", saved(model), "-t", "ort", "--data", "onnx::Equal_0=one.npy").returncode == 0
+    assert "needs NAME=" in cli("check", saved(model), "-t", "ort", "--data", "one.npy").stderr
+
+
+def test_generated_inputs_suit_their_use(subject):
+    text = (
+        "(int64[1,8] ids, int64[1,8] mask, int64[1] length) => (y, z) { y = Gather(table, ids) z = Mul(mask, length) }"
+    )
+    feeds = Evidence(subject(build(text, table=normal(50, 2)))).proof(0).feeds
+    assert max(feed["ids"].max() for feed in feeds) == 49
+    assert {tuple(feed["mask"][0]) for feed in feeds} == {(1,) * 8, (1,) * 6 + (0,) * 2}
+    assert {feed["length"].item() for feed in feeds} == {8}

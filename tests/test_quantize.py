@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+
+import doctor
+from doctor.quantization import measure_loss
+from fixtures import graphs
+from fixtures.onnx_models import build, normal
+
+WEIGHTS = {"w": normal(32, 3, 3, 3), "k": normal(64, 32, 3, 3) / 8, "b": normal(32), "c": normal(64)}
+BODY = "f = Conv<kernel_shape=[3,3]>(x, w, b) r = Relu(f) g = Conv<kernel_shape=[3,3]>(r, k, c)"
+MODEL = build(f"(float[N,3,8,10] x) => (float[N,64,4,6] g) {{ {BODY} }}", **WEIGHTS)
+DATA = normal(30, 3, 8, 10)
+REFUSED = {("int16x8", "opencv"), ("int16x8", "opencv@4.14"), ("int16x8", "ort@1.16"), ("dynamic", "opencv@4.14")}
+
+
+@pytest.fixture
+def quantized(saved, tmp_path):
+    def quantize(mode, target, model=MODEL, **options):
+        return doctor.quantize(
+            saved(model), mode, [target], out_dir=tmp_path / "out", **{"data": {"x": DATA}, **options}
+        )[target]
+
+    return quantize
+
+
+@pytest.mark.parametrize("mode", ["float16", "dynamic", "int8", "int16x8"])
+def test_each_mode_runs_or_is_clearly_refused(mode, saved, tmp_path, run_ort, run_script):
+    targets, x = ["ort", "ort@1.16", "litert", "opencv", "opencv@4.14"], normal(1, 3, 8, 10, seed=9)
+    for result in doctor.quantize(saved(MODEL), mode, targets, out_dir=tmp_path / "out", data={"x": DATA}).targets:
+        if (mode, result.target) in REFUSED:
+            assert result.status == "failed" and "cannot run this" in result.manifest["failure"]["reason"]
+            continue
+        assert result.status == "fixed", result.manifest
+        assert result.model.stat().st_size < (0.55 if mode == "float16" else 0.35) * MODEL.ByteSize()
+        assert (
+            measure_loss(run_script(result, x), run_ort(MODEL, x=x)).worst
+            < result.manifest["verification"]["tolerance"]
+        )
+
+
+@pytest.mark.parametrize("target", ["ort", "litert"])
+@pytest.mark.parametrize("io_type", ["int8", "uint8"])
+def test_integer_edges(target, io_type, quantized, run_ort, run_script):
+    result = quantized("int8", target, io_type=io_type, per_channel=False)
+    assert [port.dtype for port in doctor.inspect(result.model).inputs + doctor.inspect(result.model).outputs] == [
+        io_type
+    ] * 2
+    assert measure_loss(run_script(result, DATA[:1]), run_ort(MODEL, x=DATA[:1])).worst < 0.1
+
+
+@pytest.mark.parametrize("target", ["ort", "litert"])
+def test_scores_are_not_sacrificed_to_boxes(target, quantized, run_ort, run_script):
+    text = f"(float[1,3,8,10] x) => (y) {{ {BODY} boxes = Mul(g, far) scores = Sigmoid(g) y = Concat<axis=1>(boxes, scores) }}"
+    model = build(text, **WEIGHTS, far=np.float32(500))
+    result = quantized("int8", target, model)
+    assert 0 < len(result.manifest["quantization"]["float_layers"]) <= 3
+    [got], [want] = run_script(result, DATA[:1]), run_ort(model, x=DATA[:1])
+    assert np.abs(got - want)[:, 64:].max() < 0.05
+
+
+def test_a_tolerance_that_cannot_be_met_is_not_called_fixed(quantized):
+    assert quantized("int8", "ort", tolerance=1e-5).status == "failed"
+
+
+def test_calibration_needs_real_finite_data(quantized):
+    with pytest.raises(doctor.DoctorError, match="calibrated on real inputs"):
+        quantized("int8", "ort", data={})
+    model = build(f"(float[N,3,8,10] x) => (y) {{ {BODY} l = Log(r) y = Exp(l) }}", **WEIGHTS)
+    assert quantized("int8", "ort", model).manifest["failure"]["node"] == "l_node"
+
+
+def test_layers_are_kept_in_float_by_name(quantized):
+    assert quantized("int8", "ort", keep_float=["f_node"]).manifest["quantization"]["float_layers"] == ["f_node"]
+    with pytest.raises(doctor.DoctorError, match="did you mean `Conv`"):
+        quantized("int8", "ort", keep_float=["Conv2"])
+
+
+def test_sparse_weights(quantized):
+    weights = normal(256, 256) * (normal(256, 256, seed=1) > 0.7)
+    model = build("(float[1,256] x) => (y) { y = MatMul(x, w) }", w=weights)
+    sizes = [
+        quantized("dynamic", "litert", model, data={}, sparse=sparse).model.stat().st_size for sparse in (False, True)
+    ]
+    assert sizes[1] < 0.6 * sizes[0]
+
+
+def test_a_quantisation_aware_graph_needs_no_calibration(tmp_path, run_script):
+    graph, x = (
+        graphs.graph_def(graphs.quantisation_aware),
+        np.random.default_rng(0).random((9, 1, *graphs.SHAPE[1:]), np.float32),
+    )
+    [result] = doctor.quantize(
+        graph, "int8", ["litert"], out_dir=tmp_path, input_stats={"": (0, 255)}, default_range=(-6, 6), data={"": x}
+    ).targets
+    assert result.status == "fixed", result.manifest
+    assert measure_loss(run_script(result, x[0]), [graphs.run(graph, {"image:0": x[0]})]).worst < 0.05
