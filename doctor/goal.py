@@ -32,6 +32,11 @@ class Goal:
         """Whether the untouched model cannot be the answer, even if it runs."""
         return bool(self.opset or self.inputs_as_nchw or self.outputs_as_nchw or self.zipped)
 
+    def excuses(self, refusal: str) -> bool:
+        """Whether the runtime lacks only an operator that the user asked to keep, and will supply."""
+        kept = (f"{domain}:{name}(-1) is not a registered" for name, domain in self.custom_ops.items())
+        return any(sign in refusal for sign in kept) or (self.allow_custom_ops and "unresolved custom op" in refusal)
+
     def verified_in(self, label: str | None, python: Path | str | None) -> Target:
         """The target to convert for. Refuses options that do not go together."""
         own = {"onnx": "ort", "tflite": FLEX_TARGET if self.select_tf_ops else "litert", "graphdef": None}

@@ -19,7 +19,7 @@ from doctor.goal import Goal
 from doctor.ports import show_shape
 from doctor.targets import Target
 
-Verdict = Literal["works", "refused", "wrong numbers", "crash", "timeout"]
+Verdict = Literal["works", "not run", "refused", "wrong numbers", "crash", "timeout"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Outcome:
 
     @property
     def works(self) -> bool:
-        return self.verdict == "works"
+        return self.verdict in ("works", "not run")
 
     def __str__(self) -> str:
         return f"{self.verdict}: {self.message}" if self.message else self.verdict
@@ -87,7 +87,8 @@ class Trial:
         try:
             results, seconds = candidate.run(self.worker, batch.feeds, rounds)
         except RuntimeFailure as failure:
-            return Outcome(failure.kind, str(failure))
+            is_excused = self.goal.excuses(str(failure)) and "library" not in candidate.run_options
+            return Outcome("not run" if is_excused else failure.kind, str(failure))
         errors: dict[str, float] = {}
         for got, expected in zip(results, batch.expected * rounds, strict=True):
             for name in expected.keys() - self.evidence.random_outputs:

@@ -38,8 +38,8 @@ def test_a_release_that_does_not_exist(saved):
 
 def test_a_static_check_imports_and_starts_no_runtime():
     script = """
-import subprocess, sys, doctor
-subprocess.Popen = None
+import sys, doctor
+sys.addaudithook(lambda event, _: event == "subprocess.Popen" and sys.exit("a process was started"))
 doctor.check("fixtures/example/model.pb", static=True)
 assert not {"tensorflow", "cv2", "onnxruntime", "ai_edge_litert.interpreter"} & set(sys.modules)
 """

@@ -109,7 +109,7 @@ def test_the_page_renders_offline(saved, cli, tmp_path):
     page = subprocess.run(
         [*command, (tmp_path / "report.html").as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
-    assert page.count("<svg") == 2 and ">Gather<" in page and ">Slice<" in page
+    assert ">After<" in page and ">Gather<" in page and ">Slice<" in page
     assert "src=" not in page and 'href="http' not in page
 
 

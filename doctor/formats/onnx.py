@@ -115,6 +115,8 @@ def read_onnx(path: Path) -> OnnxSource:
         raise UnreadableModel(f"{path} has more than the limit of {limits.MAX_NODES:,} nodes")
     if not model.opset_import and model.ir_version >= 3:
         raise UnreadableModel(f"{path} is truncated: it ends before its opset list")
+    if any(isinstance(name, bytes) for name in _all_names(model)):
+        raise UnreadableModel(f"{path} is an ONNX file that is damaged: a name in it is not UTF-8")
     source = OnnxSource(path, "onnx", [path], model)
     for tensor in _all_tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -158,6 +160,17 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     for root in (model.graph, *(onnx.GraphProto(node=function.node) for function in model.functions)):
         for graph in all_graphs(root):
             yield from graph.node
+
+
+def _all_names(model: onnx.ModelProto) -> Iterator[str | bytes]:
+    """Protobuf gives bytes for a string that it cannot decode."""
+    yield from (model.producer_name, model.producer_version, *(entry.domain for entry in model.opset_import))
+    for graph in all_graphs(model.graph):
+        for named in (graph.input, graph.output, graph.value_info, graph.initializer):
+            yield from (entry.name for entry in named)
+    for node in all_nodes(model):
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        yield from (attribute.name for attribute in node.attribute)
 
 
 def _all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

@@ -121,9 +121,7 @@ class OnnxView:
     def is_standard(node: onnx.NodeProto) -> bool:
         """Whether ONNX defines the operator at any opset."""
         return (
-            isinstance(node.op_type, str)
-            and isinstance(node.domain, str)
-            and onnx.defs.has(node.op_type, standard(node.domain))
+            onnx.defs.has(node.op_type, standard(node.domain))
         )
 
     def typed_operands(self, node: onnx.NodeProto) -> Iterator[tuple[onnx.defs.OpSchema.FormalParameter, str]]:

@@ -83,7 +83,7 @@ CASES = [
     ),
     (
         "ONNX003",
-        "ort",
+        "opencv@4.14",
         as_onnx(classifier("b = Dropout(a, , t)", t=True)),
         as_onnx(classifier("b = Dropout(a, , t)", t=False)),
     ),
@@ -194,7 +194,7 @@ def test_rules_see_into_subgraphs_and_functions(saved):
     messages = [
         finding.message for finding in doctor.check(saved(model), ["ort@1.16"], static=True).targets[0].findings
     ]
-    assert messages == ["no double kernel for `Erf`", "no double kernel for `Atan`"]
+    assert sorted(messages) == ["no double kernel for `Atan`", "no double kernel for `Erf`"]
 
 
 def test_another_release_uses_the_nearest_table_and_says_so(saved):

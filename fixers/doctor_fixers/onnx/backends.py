@@ -20,6 +20,7 @@ from doctor_fixers.onnx.types import in_float32
 
 # Lowerings are written in the operators that exist from this opset on.
 _LEAST_OPSET = 13
+_MOST_COPIES = 1024
 
 
 class Backend(ABC):
@@ -124,6 +125,8 @@ class OpenCvBackend(OnnxBackend):
                 return "OpenCV 4 cannot compute sizes at run time"
             if node.op != "Reshape" and any(value.shape is not None and value.rank < 2 for value in values):
                 return "OpenCV 4 has no tensors with fewer than two axes"
+            if node.op == "Expand" and node.output.is_static and node.output.size > _MOST_COPIES * node[0].size and node.variables:
+                return "OpenCV 4 takes minutes to load so many copies"
         return super().objection(node)
 
     def fed_as(self, value: Value) -> Value:

@@ -1,5 +1,6 @@
 """Runs pieces of a graph: in ONNX Runtime for the right values, and in the target for its verdict."""
 
+import contextlib
 import math
 import shutil
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,9 @@ from doctor.session import Session
 from doctor.trial import Outcome
 from doctor_fixers.onnx import save
 from doctor_fixers.onnx.backends import Backend
+from doctor_fixers.onnx.build import Results, rebuild
 from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
+from doctor_fixers.onnx.lowering import lowerings_for
 
 Known = Mapping[Value, np.ndarray]
 # Old enough for every kernel to exist, and new enough for nearly every node to be written as it is.
@@ -29,18 +32,33 @@ def evaluate(session: Session, graph: Graph, known: Known, wanted: Sequence[Valu
         return dict(known)
     piece = graph.giving(missing)
     piece = replace(piece, inputs=[value for value in piece.inputs if value in piece.users])
-    folder, names = session.folder(), save.output_names(piece)
+    results = _run(session, piece, {value.name: known[value] for value in piece.inputs})
+    return {**known, **dict(zip(missing, results, strict=True))}
+
+
+def _run(session: Session, piece: Graph, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+    path, names = session.folder() / "model.onnx", save.output_names(piece)
+    opset = save.lowest_opset(piece, _EVALUATION_OPSET)
+
+    def before_that_opset(node: Node) -> Results:
+        for lowering in lowerings_for(node) if save.objection(node, opset - 1) else ():
+            with contextlib.suppress(Decline):
+                return lowering.apply(node)
+        return None
+
     try:
-        save.save(piece, folder / "model.onnx", save.lowest_opset(piece, _EVALUATION_OPSET))
-        feed = {value.name: known[value] for value in piece.inputs}
-        reply = session.worker("ort").call(
-            "run", model=str(folder / "model.onnx"), feeds=[feed], outputs=names, optimise=False
-        )
+        save.save(piece, path, opset)
+        reply = session.worker("ort").call("run", model=str(path), feeds=[feed], outputs=names, optimise=False)
     except Decline as reason:
         raise RuntimeFailure(str(reason)) from reason
+    except RuntimeFailure as failure:
+        # ONNX defines operators by others of its newest opset, which ONNX Runtime gets only a release later.
+        if "is under development" not in str(failure) or (older := rebuild(piece, before_that_opset)).nodes == piece.nodes:
+            raise
+        return _run(session, older, feed)
     finally:
-        shutil.rmtree(folder)
-    return {**known, **{value: reply["outputs"][0][name] for value, name in zip(missing, names, strict=True)}}
+        shutil.rmtree(path.parent)
+    return [reply["outputs"][0][name] for name in names]
 
 
 def isolate(node: Node) -> tuple[Graph, Node]:

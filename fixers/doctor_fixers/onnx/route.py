@@ -159,7 +159,7 @@ class _Attempt:
             quick = Search(self.backend, probing=False, check_deadline=trial.check_deadline)
             written = self._settled(quick, None)
             yield from self._try(written, quick, self.what)
-            if self.draft.run_options or (not is_last and self.trial.target.is_float_only):
+            if self.draft.run_options or trial.goal.custom_ops or (not is_last and self.trial.target.is_float_only):
                 return
             trial.session.progress(f"{trial.target.label}: probing each kind of node")
             search = Search(self.backend, probing=True, check_deadline=trial.check_deadline)

@@ -14,7 +14,7 @@ from doctor_fixers.onnx.save import output_names
 from doctor_fixers.tflite import control  # noqa: F401 (registers its translators)
 from doctor_fixers.tflite.builtins import PREFIX, builtin, int32
 from doctor_fixers.tflite.flatbuffer import Writer
-from doctor_fixers.tflite.fusions import fuse, hard_swish
+from doctor_fixers.tflite.fusions import fuse, hard_swish, transpose_as_reshape
 from doctor_fixers.tflite.operators import translate
 from doctor_fixers.tflite.windows import channels_last
 
@@ -33,7 +33,7 @@ class TFLiteBackend(Backend):
 
     def write(self, graph: Graph, folder: Path) -> str:
         laid_out = sink_transposes(rebuild(graph, lambda node: hard_swish(node) or channels_last(node)))
-        Writer().save(_with_own_outputs(fuse(_as_builtins(laid_out))), output_names(graph), folder / "model.tflite")
+        Writer().save(_with_own_outputs(fuse(_as_builtins(rebuild(laid_out, transpose_as_reshape)))), output_names(graph), folder / "model.tflite")
         return "model.tflite"
 
     def fed_as(self, value: Value) -> Value:

@@ -13,17 +13,16 @@ _ACTIVATED = (*_LAYERS, f"{PREFIX}ADD", f"{PREFIX}MUL", f"{PREFIX}SUB")
 _ACTIVATIONS = {
     f"{PREFIX}{name}": getattr(schema.ActivationFunctionType, name) for name in ("RELU", "RELU6", "RELU_N1_TO_1")
 }
+_ARITHMETIC = tuple(f"{PREFIX}{name}" for name in ("ADD", "MUL", "SUB", "DIV"))
 _FUSED = "fusedActivationFunction"
 
 
 def fuse(graph: Graph) -> Graph:
     """Each round fuses into the layers that have one reader, so that no layer is computed twice."""
-    while True:
-        layers = {node: layer for node in graph.nodes if (layer := _fusable_layer(node, graph))}
-        # An ADD that can go into the layer before it does so first; its activation follows in the next round.
-        if not (marked := {node for node, layer in layers.items() if layer not in layers}):
-            return graph
-        graph = rebuild(graph, _fused, only=marked)
+    for kinds in (_ARITHMETIC, tuple(_ACTIVATIONS)):
+        while marked := {node for node in graph.nodes if node.op in kinds and _fusable_layer(node, graph)}:
+            graph = rebuild(graph, _fused, only=marked)
+    return graph
 
 
 def _fusable_layer(node: Node, graph: Graph) -> Node | None:
@@ -34,10 +33,8 @@ def _fusable_layer(node: Node, graph: Graph) -> Node | None:
         return None
     if node.op in _ACTIVATIONS:
         return layer if layer.output.is_float else None
-    is_arithmetic = node.op in (f"{PREFIX}ADD", f"{PREFIX}MUL") or (
-        node.op in (f"{PREFIX}SUB", f"{PREFIX}DIV") and node[0].const is None
-    )
-    if not is_arithmetic or _FUSED in node.attrs or node.output.shape != layer.output.shape:
+    is_reversed = node.name in ("SUB", "DIV") and node[0].const is not None
+    if is_reversed or len(node.operands) < 2 or node[0] is node[1] or node.output.shape != layer.output.shape:
         return None
     operand = _constant_operand(node)
     return layer if operand.size in (1, *operand.shape[-1:]) and np.isfinite(operand).all() else None
@@ -74,3 +71,11 @@ def hard_swish(node: Node) -> Results:
         if shift and shift[0] is x and is_number(shift[1], 3) and x.shape == node.output.shape:
             return op.HardSwish(x)
     return None
+
+
+def transpose_as_reshape(node: Node) -> Results:
+    """One that moves only axes of length 1 moves no data, and can merge with the reshapes around it."""
+    if node.op != "Transpose" or not node[0].is_static:
+        return None
+    moved = [axis for axis in node.attr("perm") if node[0].dims[axis] > 1]
+    return op.Reshape(node[0], node.output.dims) if moved == sorted(moved) else None

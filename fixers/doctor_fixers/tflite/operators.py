@@ -214,8 +214,6 @@ def _unsqueeze(node: Node) -> Results:
 def _transpose(node: Node) -> Results:
     perm, shape = node.attr("perm"), node[0].shape
     require(perm and len(perm) <= _MOST_AXES + 1)
-    if node[0].is_static and (moved := [axis for axis in perm if node[0].dims[axis] > 1]) == sorted(moved):
-        return reshape(node[0], node.output.dims)
     return builtin("TRANSPOSE", [node[0], int32(perm)], node.output) if shape else None
 
 

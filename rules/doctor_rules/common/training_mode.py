@@ -16,11 +16,11 @@ def training_mode(view: OnnxView, target: Target) -> Iterator[Problem]:
     """The model was exported in training mode.
 
     Dropout is live, or batch normalisation uses the statistics of the batch, so results change with each run and each
-    batch. OpenCV refuses both.
+    batch. ONNX Runtime's optimiser removes such a dropout by chance; OpenCV refuses both.
 
     `fix` switches these nodes to inference.
     """
     for node in view.nodes:
         drops = node.op_type == "Dropout" and len(node.input) > 2 and any(view.values(node.input[2]) or ())
         if drops or any(attribute.name == "training_mode" and attribute.i for attribute in node.attribute):
-            yield Problem(f"`{node.op_type}` is in training mode", label(node))
+            yield Problem(f"`{node.op_type}` is in training mode", label(node), severity="warning" if drops and target.runtime == "ort" else None)

@@ -1,8 +1,9 @@
 from collections.abc import Iterator
+
+from doctor.formats.onnx import label
+from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
-from doctor.formats.onnx_view import OnnxView
-from doctor.formats.onnx import label
 
 
 @rule("CV017", family="onnx", runtimes=["opencv"], fixers=["write-onnx"])

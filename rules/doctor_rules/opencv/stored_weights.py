@@ -1,7 +1,5 @@
 from collections.abc import Iterator
 
-import onnx
-
 from doctor.formats.onnx import is_in_another_file
 from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule

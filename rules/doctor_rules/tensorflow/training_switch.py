@@ -21,7 +21,7 @@ def training_switch(view: GraphView, target: Target) -> Iterator[Problem]:
     """A switch chooses between training and inference.
 
     Batch normalisation and dropout keep both branches behind a boolean. It must be fed, or its default may even be
-    "training"; and OpenCV has no Switch or Merge.
+    "training"; and OpenCV gets past a Switch only in the few patterns that it knows.
 
     `fix` tells the inference side by its structure, keeps it, and removes the switch.
     """
@@ -31,5 +31,5 @@ def training_switch(view: GraphView, target: Target) -> Iterator[Problem]:
             default = view.branches.scalars.get(data_inputs(node)[0]) if node.input else None
             problem = "defaults to training" if default == (not value) else "keeps the training branch in the graph"
             yield Problem(
-                f"this switch {problem}", node.name, f"its value at inference is {value}", severity_for(target)
+                f"this switch {problem}", node.name, f"its value at inference is {value}", severity_for(target) if target.version < (4, 2) else "warning"
             )

@@ -69,7 +69,7 @@ UNRUNNABLE = {
     "mixed types": (classifier("b = Add(a, k)", k=np.float64([0.3])), classifier("b = Add(a, k)", k=ONE)),
     "int32 shape": (classifier("b = Reshape(a, k)", k=np.int32([-1, 4, 10, 8])), classifier()),
     "old form": (classifier("b = ReduceMax<axes=[2]>(a)", 18), classifier("b = ReduceMax<axes=[2]>(a)")),
-    "training": (classifier("b = Dropout(a, r, t)", r=np.float32(0.5), t=True), classifier()),
+    "training": (classifier("n, m, v = BatchNormalization<training_mode=1>(a, g, g, g, g) b = Dropout(n, , t)", 15, g=ONE.repeat(4), t=True), classifier("b = BatchNormalization(a, g, g, g, g)", g=ONE.repeat(4))),
     "leftover": (
         classifier("s = SquaredDifference(a, k) b = BiasAdd(s, z)", k=ONE, z=np.zeros(10, np.float32)),
         classifier("d = Sub(a, k) b = Mul(d, d)", k=ONE),
@@ -123,15 +123,11 @@ def test_a_faulty_fusion_is_located(saved, fixed, run_ort, run_script):
 
 
 def test_what_the_optimiser_breaks_works_with_default_settings(saved, fixed, run_ort, run_script):
-    """ONNX Runtime 1.16 merges a Pad into the MaxPool after it, which then ignores the zeros."""
-    model = build(
-        "(float[1,3,8,10] x) => (y) { n = Sub(x, two) p = Pad(n, pads) y = MaxPool<kernel_shape=[3,3]>(p) }",
-        two=np.float32(2),
-        pads=[0, 0, 1, 1] * 2,
-    )
-    [check] = doctor.check(path := saved(model), ["ort@1.16"]).targets
-    assert check.observed.startswith("wrong numbers") and check.findings[0].nodes == ("y_node",)
-    np.testing.assert_allclose(run_script(fixed(path, "ort@1.16"), X)[0], run_ort(model, x=X)[0], atol=1e-6)
+    """ONNX Runtime 1.16 removes a pair of casts through float16, and the rounding with them."""
+    text = "(float[1,3,8,10] x) => (y) { n = Mul(x, big) h = Cast<to=10>(n) f = Cast<to=1>(h) y = Sin(f) }"
+    path = saved(model := build(text, big=np.float32(3000)))
+    assert doctor.check(path, ["ort@1.16"]).targets[0].observed.startswith("wrong numbers")
+    np.testing.assert_allclose(run_script(fixed(path, "ort@1.16"), X)[0], run_ort(model, x=X)[0], atol=1e-4)
 
 
 def test_a_baked_batch_is_freed(saved, fixed, run_ort, run_script):
@@ -158,7 +154,7 @@ def test_class_maps_become_a_matrix(saved, fixed, run_script):
 
 def test_a_large_computed_constant_is_stored_when_the_target_needs_that(saved, fixed):
     model = build(
-        "(float[1,2100] x) => (y) { w = Expand(row, size) y = MatMul(x, w) }", row=normal(1, 2100), size=[2100, 2100]
+        "(float[1,2100] x) => (y) { w = Tile(row, size) y = MatMul(x, w) }", row=normal(1, 2100), size=[2100, 1]
     )
     assert "fold-constants" in {step["fixer"] for step in fixed(saved(model), "opencv@4.6").manifest["steps"]}
 

@@ -1,6 +1,5 @@
 """Checkpoints, SavedModels, Keras files and objects in memory."""
 
-import json
 import runpy
 import shutil
 import zipfile
@@ -75,7 +74,7 @@ def test_keras_in_inference_mode(suffix, tmp_path, run_script):
         path.rename(tmp_path / "MODEL.bin"), ["opencv", "litert"], out_dir=tmp_path / "out"
     ).targets:
         assert result.status == "fixed" and result.manifest["outputs"][0]["source"] == "scores"
-        np.testing.assert_allclose(run_script(result, x)[0], model(x), atol=1e-5)
+        np.testing.assert_allclose(run_script(result, x)[0], model(x, training=False), atol=1e-5)
 
 
 def test_state_is_carried_from_call_to_call(fixed):
@@ -148,11 +147,12 @@ def test_the_zip_form_is_written_and_read(tmp_path):
     assert doctor.check(path, ["ort"]).ok
 
 
-def test_a_custom_operator_is_kept_in_its_domain(tmp_path):
-    """ONNX Runtime has this one in its own domain, so the result can be verified without a library."""
-    graph = graphs.graph_def(lambda: tf.raw_ops.Inv(x=graphs.plain()))
-    failed = doctor.convert(graph, "onnx", tmp_path / "m.onnx", custom_ops={"Inv": "acme"})
-    assert failed.targets[0].status == "unverified" and "custom" in json.dumps(
-        failed.targets[0].manifest["verification"]
-    )
-    assert ("acme", "Inv") in {(node.domain, node.op_type) for node in onnx.load(tmp_path / "m.onnx").graph.node}
+def test_a_custom_operator_is_kept_and_verified_with_its_library(tmp_path):
+    from onnxruntime_extensions import get_library_path
+
+    graph = graphs.graph_def(lambda: tf.math.segment_sum(tf.reshape(graphs.image(), [4, -1]), np.array([0, 0, 1, 1])))
+    options = {"custom_ops": {"SegmentSum": "ai.onnx.contrib"}, "inputs": {"image": graphs.SHAPE}}
+    [alone] = doctor.convert(graph, "onnx", tmp_path / "m.onnx", **options).targets
+    assert alone.status == "unverified" and "was not run" in alone.manifest["verification"]["doubt"]
+    assert ("ai.onnx.contrib", "SegmentSum") in {(node.domain, node.op_type) for node in onnx.load(alone.model).graph.node}
+    assert doctor.convert(graph, "onnx", tmp_path / "m.onnx", custom_op_library=get_library_path(), **options).ok

@@ -44,9 +44,9 @@ def test_a_dense_layer_that_flattens_keeps_its_bias_in_onnx(tmp_path, run_script
 
 
 def test_an_operator_version_is_lowered(tmp_path, fixed, run_script):
-    path = tflite_models.dense(tmp_path / "m.tflite", reshapes=False, version=40)
-    assert "version '40'" in doctor.check(path, ["litert"]).targets[0].observed
-    result = fixed(path, "litert")
+    path = tflite_models.dense(tmp_path / "m.tflite", reshapes=False, version=12)
+    assert "version '12'" in doctor.check(path, ["tflite@2.14"]).targets[0].observed
+    result = fixed(path, "tflite@2.14")
     assert [step["fixer"] for step in result.manifest["steps"]] == ["lower-operator-version"]
     np.testing.assert_allclose(run_script(result, normal(1, 2, 3))[0], dense(normal(1, 2, 3)), atol=1e-6)
 
