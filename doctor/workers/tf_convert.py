@@ -26,13 +26,13 @@ def _grappler(graph: Any, keep: list[str], optimizers: list[str]) -> Any:
 def inline_functions(graph: bytes, keep: list[str]) -> bytes:
     """Loops and branches stay functions, which is the form that the converters read best."""
     parsed = parse(graph)
-    for nodes in (parsed.node, *(function.node_def for function in parsed.library.function)):
-        for node in nodes:
+    for holder in (parsed, *parsed.library.function):
+        for node in holder.node if holder is parsed else holder.node_def:
+            node.attr.pop("_XlaMustCompile", None)
             if node.op in ("While", "StatelessWhile", "If", "StatelessIf"):
                 node.attr["_lower_using_switch_merge"].b = False
-    for function in parsed.library.function:
-        for key in ("api_implements", "api_preferred_device", "_noinline"):
-            function.attr.pop(key, None)
+        for key in () if holder is parsed else ("api_implements", "api_preferred_device", "_noinline", "_XlaMustCompile"):
+            holder.attr.pop(key, None)
     return bytes(_grappler(parsed, keep, ["function"]).SerializeToString())
 
 

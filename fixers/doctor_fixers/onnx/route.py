@@ -1,5 +1,6 @@
 """The route through ONNX: from the smallest change to the most thorough one."""
 
+import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ import numpy as np
 
 from doctor.candidate import Candidate, Step
 from doctor.errors import RuntimeFailure, UsageError, unknown_name
-from doctor.hints import Shape
+from doctor.hints import DEFAULT_TOLERANCE, Shape
 from doctor.ports import TO_NCHW, TO_NHWC, Arrays, State, show_shape
 from doctor.trial import Culprit, Trial
 from doctor_fixers.onnx import layout, save
@@ -18,9 +19,12 @@ from doctor_fixers.onnx.build import rebuild
 from doctor_fixers.onnx.graph import Decline, Graph, Value, constant
 from doctor_fixers.onnx.locate import first_failing_node, repair_in_context
 from doctor_fixers.onnx.probe import Known, isolate
-from doctor_fixers.onnx.search import Search, Stuck
+from doctor_fixers.onnx.search import STRICT_TOLERANCE, Search, Stuck
 
 _MOST_CONTEXT_REPAIRS = 12
+# An error within this many tolerances may be rounding alone.
+_DRIFT = 4
+_NEAR = 0.2
 
 
 @dataclass(frozen=True)
@@ -144,6 +148,7 @@ def _pin_settings(draft: Draft, trial: Trial) -> Draft | None:
 class _Attempt:
     def __init__(self, trial: Trial, backend: Backend, draft: Draft) -> None:
         self.trial, self.backend, self.draft = trial, backend, draft
+        self._least_error = math.inf
         self.perm, self.turned_inputs, self.turned_outputs = self._layouts()
         graph = layout.transposed_outputs(draft.graph, self.turned_outputs, TO_NCHW)
         if self.turned_inputs:
@@ -166,6 +171,13 @@ class _Attempt:
             graph: Graph | None = self._settled(search, self._feeds()[-1])
             if graph and search.steps != quick.steps:
                 yield from self._try(graph, search, f"{self.what}, with the failing nodes lowered")
+            if is_last and 0 < self._least_error < _DRIFT * min(trial.evidence.tolerance, DEFAULT_TOLERANCE):
+                # Rounding that adds up has no one node to blame, so each must be as exact as it can.
+                strict = Search(self.backend, probing=True, check_deadline=trial.check_deadline)
+                strict.tolerance = STRICT_TOLERANCE
+                exact = self._settled(strict, self._feeds()[-1])
+                if strict.steps != search.steps:
+                    yield from self._try(exact, strict, f"{self.what}, with the least exact nodes lowered")
             for _ in range(_MOST_CONTEXT_REPAIRS if is_last or trial.target.runtime == "ort" else 0):
                 trial.session.progress(f"{trial.target.label}: bisecting")
                 if not (graph := graph and repair_in_context(search, graph, self._feeds(), trial.evidence.tolerance)):
@@ -207,7 +219,9 @@ class _Attempt:
             pinned=self.draft.pinned,
             run_options=self.draft.run_options,
         )
-        if self.trial.run(candidate, what).works:
+        outcome = self.trial.run(candidate, what)
+        self._least_error = min(self._least_error, max(outcome.errors.values(), default=math.inf))
+        if outcome.works:
             yield candidate
         else:
             shutil.rmtree(candidate.folder)
@@ -264,6 +278,8 @@ class _Attempt:
         advice = "cut the model before this node with --output, and do the rest in your own code"
         if not node.output.is_static and node.output.dtype is not None and all(v.is_static for v in self.graph.inputs):
             advice = f"the size of its result depends on the data; {advice}"
+        if self._least_error < _NEAR:
+            advice = f"the closest result is off by {self._least_error:.2g}; if that will do, allow it with --tolerance"
         return Culprit(str(stuck), node.origin, node.name, advice, path if path.exists() else None)
 
 

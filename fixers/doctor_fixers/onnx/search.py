@@ -23,7 +23,8 @@ _MOST_DEPTH = 14
 _MOST_ROUNDS = 40
 # Errors add up along a model, so one node gets a fraction of what the whole may have.
 _NODE_TOLERANCE = 1e-4
-_PIECE_TOLERANCE = 1e-3
+_PIECE_SLACK = 10
+STRICT_TOLERANCE = 3e-6
 _MOST_MENDS = 4
 _CLOSE_ENOUGH = 0.02
 
@@ -55,6 +56,7 @@ class Search:
     def __init__(self, backend: Backend, probing: bool, check_deadline: Callable[[], None] = lambda: None) -> None:
         self.backend = backend
         self.probing = probing
+        self.tolerance = _NODE_TOLERANCE
         self.plans: dict[Any, Plan] = {}
         self.applied: dict[tuple[str, str, str | None], dict[str, None]] = {}
         self.check_deadline = check_deadline
@@ -123,7 +125,7 @@ class Search:
         elif (
             not self.probing
             or self._melts_away(node)
-            or (outcome := probe(self.backend, piece, inputs, expected, _NODE_TOLERANCE)).works
+            or (outcome := probe(self.backend, piece, inputs, expected, self.tolerance)).works
         ):
             return None
         log.debug("%s%s %s: %s", "  " * len(self._open), node, dict(node.attrs) if not node.bodies else "", outcome)
@@ -144,7 +146,7 @@ class Search:
                 continue
             if not self.probing:
                 return lowering
-            if (result := probe(self.backend, lowered, inputs, expected, _PIECE_TOLERANCE)).works:
+            if (result := probe(self.backend, lowered, inputs, expected, _PIECE_SLACK * self.tolerance)).works:
                 return lowering
             tried.append(f"{lowering.id}: {result}")
             near += [(error, lowering) for error in result.errors.values()]
@@ -163,9 +165,9 @@ class Search:
 
         with contextlib.suppress(Stuck, RuntimeFailure):
             for _ in range(_MOST_MENDS):
-                if inputs is None or not (mended := repair_in_context(self, piece, [inputs], _PIECE_TOLERANCE)):
+                if inputs is None or not (mended := repair_in_context(self, piece, [inputs], _PIECE_SLACK * self.tolerance)):
                     break
-                if probe(self.backend, piece := mended, inputs, expected, _PIECE_TOLERANCE).works:
+                if probe(self.backend, piece := mended, inputs, expected, _PIECE_SLACK * self.tolerance).works:
                     return True
         return False
 

@@ -1,6 +1,7 @@
 """Repairs that keep a TFLite file a TFLite file."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -72,3 +73,34 @@ def flatten_before_dense(model: schema.ModelT) -> None:
                     operator.inputs = [rows, *operator.inputs[1:]]
             operators.append(operator)
         graph.operators = operators
+
+
+def builtin_transposed_convolutions(model: schema.ModelT) -> Step | None:
+    """MediaPipe's Convolution2DTransposeBias, from before TRANSPOSE_CONV had a bias."""
+    changed = []
+    for graph in model.subgraphs:
+        for operator in [op for op in graph.operators or () if _is(model, op, "Convolution2DTransposeBias")]:
+            options, result = schema.TransposeConvOptionsT(), graph.tensors[operator.outputs[0]]
+            padding, options.strideW, options.strideH = np.frombuffer(bytes(operator.customOptions), "<i4", 3).tolist()
+            options.padding = schema.Padding.SAME if padding == 1 else schema.Padding.VALID
+            source, weights, bias = operator.inputs
+            operator.inputs = [_add_shape(model, graph, list(result.shape)), weights, source, bias]
+            operator.builtinOptionsType, operator.builtinOptions = schema.BuiltinOptions.TransposeConvOptions, options
+            operator.customOptions = None
+            changed.append(text(result.name))
+    for code in [code for code in model.operatorCodes if operator_name(code) == "Convolution2DTransposeBias"]:
+        code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.TRANSPOSE_CONV
+        code.customCode, code.version = None, 3
+    return Step("use-builtin", "replaced a custom transposed convolution with the builtin", tuple(changed)) if changed else None
+
+
+def store_densely(model: schema.ModelT, values_of: Callable[[list[int]], list[np.ndarray]]) -> None:
+    """tf2onnx cannot read sparse weights. `values_of` gives tensors of the main graph by index."""
+    graph = model.subgraphs[0]
+    sparse = [operator for operator in graph.operators if _is(model, operator, "DENSIFY")]
+    for operator, dense in zip(sparse, values_of([int(op.outputs[0]) for op in sparse]) if sparse else (), strict=True):
+        model.buffers.append(schema.BufferT())
+        model.buffers[-1].data = dense.reshape(-1).view(np.uint8)
+        for index in (operator.inputs[0], operator.outputs[0]):
+            graph.tensors[index].buffer, graph.tensors[index].sparsity = len(model.buffers) - 1, None
+    graph.operators = [operator for operator in graph.operators if operator not in sparse]

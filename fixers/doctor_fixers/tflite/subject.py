@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from doctor.candidate import Candidate, Step, copy_files
 from doctor.errors import RuntimeFailure, UsageError, unknown_name
 from doctor.formats.tflite import TFLiteSource, parse, port_of, quantization, text
@@ -16,7 +18,13 @@ from doctor.trial import Culprit, Trial
 from doctor_fixers.convert.to_onnx import draft_from_tflite
 from doctor_fixers.onnx import route
 from doctor_fixers.onnx.cut import resolve
-from doctor_fixers.tflite.edits import flatten_before_dense, free_batch, lower_versions
+from doctor_fixers.tflite.edits import (
+    builtin_transposed_convolutions,
+    flatten_before_dense,
+    free_batch,
+    lower_versions,
+    store_densely,
+)
 from doctor_fixers.tflite.flatbuffer import save_model
 
 
@@ -70,12 +78,7 @@ class TFLiteSubject(Subject):
                 varying.update(result.name for result in operator.outputs)
                 made.append((operator, int(raw.outputs[0])))
         fed = {text(self._inputs[name].name): array for name, array in feed.items()}
-        values = self._worker.call(
-            "tensors",
-            model=str(self._original.folder / self._original.model),
-            feed=fed,
-            indices=[index for _, index in made],
-        )
+        values = self._values(fed, [index for _, index in made])
         tensors = []
         for (operator, index), value in zip(made, values, strict=True):
             scale, zero = quantization(graph.tensors[index]) or (None, 0)
@@ -108,13 +111,19 @@ class TFLiteSubject(Subject):
     @cached_property
     def draft(self) -> route.Draft:
         names = {text(tensor.name): name for edges in (self._inputs, self._outputs) for name, tensor in edges.items()}
-        flatten_before_dense(model := parse(self.source.path))
+        zeros = {text(t.name): np.zeros(t.shape, port.dtype) for t, port in zip(self._inputs.values(), self.inputs, strict=True)}
+        store_densely(model := parse(self.source.path), lambda indices: self._values(zeros, indices))
+        builtin_transposed_convolutions(model)
+        flatten_before_dense(model)
         save_model(model, path := self.session.folder() / "model.tflite")
         return draft_from_tflite(self.session, path, names, [port.name for port in self.outputs])
 
+    def _values(self, feed: Arrays, indices: list[int]) -> list[np.ndarray]:
+        return list(self._worker.call("tensors", model=str(self._original.folder / self._original.model), feed=feed, indices=indices))
+
     def _edited(self, trial: Trial) -> Iterator[Candidate]:
         model = parse(self.source.path)
-        steps: list[Step] = [free_batch(model)] if self._frees_batch else []
+        steps: list[Step] = list(filter(None, [self._frees_batch and free_batch(model), builtin_transposed_convolutions(model)]))
         outcome = trial.judge(self._original, trial.batch)
         while (step := lower_versions(model, outcome.message)) or (steps and not trial.tried[-1].startswith("TFLite")):
             steps += [step] if step and step not in steps else []
@@ -141,9 +150,9 @@ class TFLiteSubject(Subject):
 
     def _run(self, feeds: list[Arrays]) -> list[Arrays]:
         # The delegate's integer kernels round differently, and they are what a quantised model meets everywhere.
-        if any(quantization(tensor) for tensor in self.source.model.subgraphs[0].tensors):
-            try:
-                return self._original.run(self._worker, feeds)[0]
-            except RuntimeFailure:
-                pass
-        return self._original.run(self._worker, feeds, optimise=False)[0]
+        optimise = any(quantization(tensor) for tensor in self.source.model.subgraphs[0].tensors)
+        try:
+            return self._original.run(self._worker, feeds, optimise=optimise)[0]
+        except RuntimeFailure:
+            # Each runs a few operators that the other does not.
+            return self._original.run(self._worker, feeds, optimise=not optimise)[0]

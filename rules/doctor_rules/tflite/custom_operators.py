@@ -5,6 +5,8 @@ from doctor.registry import Problem, rule
 from doctor.targets import Target
 
 _BUILT_IN = ("TFLite_Detection_PostProcess", "AudioSpectrogram", "Mfcc", "NumericVerify")
+# The default delegate has kernels for these.
+_DELEGATED = ("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D")
 
 
 @rule(
@@ -21,5 +23,7 @@ def custom_operators(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     for operator in source.operators():
         if operator.name == "edgetpu-custom-op":
             yield Problem("the network was compiled for the Edge TPU", operator.label)
+        elif operator.name in _DELEGATED:
+            yield Problem(f"`{operator.name}` runs only with the XNNPACK delegate", operator.label, severity="warning")
         elif operator.is_custom and not operator.name.startswith("Flex") and operator.name not in _BUILT_IN:
             yield Problem(f"the runtime has no kernel for the custom operator `{operator.name}`", operator.label)

@@ -71,3 +71,17 @@ def test_a_truncated_file_never_reaches_the_runtime(kept, tmp_path):
     path.write_bytes(content[: int(len(content) * kept)])
     with pytest.raises(doctor.DoctorError, match="truncated or damaged"):
         doctor.check(path, ["litert"])
+
+
+def test_mediapipes_custom_convolution(tmp_path, fixed, run_script):
+    x = normal(1, 2, 3, 1)
+    result = fixed(tflite_models.mediapipe_upsampling(tmp_path / "m.tflite"), "ort")
+    np.testing.assert_allclose(run_script(result, x)[0], x.repeat(2, 1).repeat(2, 2) + 1, rtol=1e-6)
+
+
+def test_sparse_weights_reach_onnx(saved, fixed, run_script, session):
+    weights, x = normal(64, 8, 3, 3) * (normal(64, 8, 3, 3, seed=1) > 0.7), normal(1, 8, 3, 3)
+    dense = fixed(saved(build("(float[1,8,3,3] x) => (y) { y = Conv(x, w) }", w=weights)), "litert").model
+    session.worker("tensorflow").call("sparsify", path=str(sparse := dense.rename(dense.parent.parent / "sparse.tflite")))
+    assert "DENSIFY" in doctor.inspect(sparse).operators
+    np.testing.assert_allclose(run_script(fixed(sparse, "ort"), x)[0].ravel(), (weights * x).sum((1, 2, 3)), atol=1e-5)

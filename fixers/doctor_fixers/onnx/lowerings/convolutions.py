@@ -85,6 +85,15 @@ def pad_first(node: Node) -> Results:
     return remake(node, [padded, *node.inputs[1:]], pads=None, ceil_mode=None)
 
 
+@lowering("Conv")
+def avoid_winograd(node: Node) -> Results:
+    """A 3x3 convolution with a column of zeros added, which keeps it off the fast but less exact Winograd path."""
+    kernel, strides, dilations, pads = geometry(node)
+    require(kernel == [3, 3] and strides == dilations == [1, 1] and node.attr("group") == 1)
+    weights = np.pad(node[1].array, ((0, 0), (0, 0), (0, 0), (0, 1)))
+    return remake(node, [node[0], weights, node.input(2)], kernel_shape=[3, 4], pads=[*pads[:3], pads[3] + 1])
+
+
 @lowering("Conv", "ConvTranspose")
 def group_by_group(node: Node) -> Results:
     """A grouped convolution as one convolution for each group."""

@@ -35,11 +35,24 @@ def boolean_arithmetic(node: Node) -> Results:
 
 
 @lowering("Where", stage=Stage.GENERIC)
+def where_with_infinity(node: Node) -> Results:
+    """Where with an infinite constant, as in an attention mask, from the logarithm of zero."""
+    mask, infinities = as_float(node[0]), []
+    for taken, value in ((mask, node[1]), (1 - mask, node[2])):
+        for sign in (1, -1) if value.const is not None and value.dtype == np.float32 else ():
+            if (places := value.array == sign * np.inf).any():
+                infinities.append(op.Log(1 - taken * places) * -sign)
+    require(infinities)
+    finite = (v if v.const is None else constant(np.nan_to_num(v.const, posinf=0, neginf=0)) for v in (node[1], node[2]))
+    return sum(infinities, op.Where(node[0], *finite))
+
+
+@lowering("Where", stage=Stage.GENERIC)
 def where_by_products(node: Node) -> Results:
     """Where as a sum of masked operands."""
     require(node[1].dtype == np.float32)
     mask = as_float(node[0])
-    # Infinity times zero is NaN, and attention masks hold infinity.
+    # Infinity times zero is NaN.
     chosen, other = (v if v.const is None else constant(v.const.clip(-_LARGEST, _LARGEST)) for v in (node[1], node[2]))
     return mask * chosen + (1 - mask) * other
 

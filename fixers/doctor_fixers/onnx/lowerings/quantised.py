@@ -164,3 +164,15 @@ def unpack_weights(node: Node) -> Results:
         ]
     weights = ((unpacked(node[1].array).reshape(rows, -1, block) - zeros) * scales).reshape(rows, -1)[:, :depth]
     return node[0] @ weights.T + node[5] if node.input(5) else node[0] @ weights.T
+
+
+@lowering("DynamicQuantizeLSTM", limit=_GROWS)
+def lstm_in_float(node: Node) -> Results:
+    """A dynamically quantised LSTM with float weights."""
+
+    def weights(codes: Value, scale: Value, zero: Value) -> Value:
+        each = [codes.dims[0], 1, -1]
+        return op.Transpose((as_float(codes) - reshape(as_float(zero), each)) * reshape(scale, each), perm=[0, 2, 1])
+
+    inputs = [node[0], weights(node[1], node[8], node[9]), weights(node[2], node[10], node[11]), *node.inputs[3:8]]
+    return make("LSTM", inputs, node.attrs, len(node.outputs))
