@@ -11,6 +11,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from doctor import formats, registry
 from doctor.causes import causes_of
 from doctor.diagnose import observe, predict, select_rules
+from doctor.environments import is_at_hand
 from doctor.errors import UnreadableModel, UsageError
 from doctor.formats.source import Source
 from doctor.goal import Goal
@@ -212,6 +213,9 @@ def open_model(model: Any, options: HintOptions, session: Session, warm: Sequenc
         from doctor.formats.objects import save_object
 
         model = save_object(model, hints, session.folder())
+    # Runtimes take a while to import, so those that need no installing start while the model is read.
+    for target in filter(is_at_hand, warm):
+        session.runtime(target)
     source = formats.read(Path(model), hints, session.folder)
     if warm:
         start_workers(session, source, warm)

@@ -38,6 +38,10 @@ def requirements(target: Target) -> list[str]:
     return [f"{package}=={target.release}.*", "numpy<2" if needs_old_numpy else "numpy<2.6"]
 
 
+def is_at_hand(target: Target) -> bool:
+    return target.is_installed or target.label.lower() in cached_labels()
+
+
 def python_for(target: Target, announce: Callable[[str], None]) -> Path:
     """The interpreter that has the target's runtime. Installs it on first use."""
     if target.python:

@@ -22,6 +22,7 @@ from doctor.subject import Subject
 _SEARCH_SAMPLES = 2
 _PROOF_SAMPLES = 3
 _MOST_USER_SAMPLES = 32
+_LARGE_BYTES = 50 * 2**20
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Evidence:
         self._proofs: list[Batch] = []
         self.shapes = self._choose_shapes()
         self.search = self._first_batch()
+        if subject.source.size > _LARGE_BYTES:
+            # With these at hand, the reference need not share the memory with the target.
+            _ = self.proof(0), self.resized
+            subject.release()
 
     def proof(self, index: int) -> Batch:
         """Inputs that no search has used, unless a search was handed them after they refuted its candidate."""

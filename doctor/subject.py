@@ -88,6 +88,9 @@ class Subject(ABC):
     def time(self, feed: Arrays, calls: int) -> list[float]:
         """The seconds of each call in the source's framework, with its default settings."""
 
+    def release(self) -> None:  # noqa: B027
+        """Free the reference's memory. It is loaded again if it is needed."""
+
     def locate(self, trial: Trial) -> Culprit | None:
         """The node to blame for the untouched model's failure, if it can be found."""
         return None

@@ -15,6 +15,7 @@ _HOMES = {
 }
 _package = next((name for name in _HOMES if importlib.util.find_spec(name)), "ai_edge_litert")
 lite = importlib.import_module(_HOMES[_package])
+_NO_DELEGATE = lite.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 
 
 def version() -> str:
@@ -29,7 +30,7 @@ def run(
     rounds: int = 1,
     optimise: bool = True,
 ) -> dict[str, Any]:
-    resolver = lite.OpResolverType.AUTO if optimise else lite.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    resolver = lite.OpResolverType.AUTO if optimise else _NO_DELEGATE
     interpreter = lite.Interpreter(model_path=model, experimental_op_resolver_type=resolver)
     fed = set(feeds[0] if feeds else ()) | {state["name"] for state in states or []}
     predict = _by_signature(interpreter, fed, outputs) or _by_tensor_name(interpreter, outputs)
@@ -40,7 +41,7 @@ def run(
 
 def tensors(model: str, feed: dict[str, Any], indices: list[int]) -> list[Any]:
     """The values inside the model after one call. `feed` is by tensor name."""
-    interpreter = lite.Interpreter(model_path=model, experimental_preserve_all_tensors=True)
+    interpreter = lite.Interpreter(model, experimental_op_resolver_type=_NO_DELEGATE, experimental_preserve_all_tensors=True)
     _by_tensor_name(interpreter, [])(feed)
     return [interpreter.get_tensor(index) for index in indices]
 

@@ -168,6 +168,7 @@ class _Attempt:
                 return
             trial.session.progress(f"{trial.target.label}: probing each kind of node")
             search = Search(self.backend, probing=True, check_deadline=trial.check_deadline)
+            search.close_enough = max(search.close_enough, trial.evidence.tolerance)
             graph: Graph | None = self._settled(search, self._feeds()[-1])
             if graph and search.steps != quick.steps:
                 yield from self._try(graph, search, f"{self.what}, with the failing nodes lowered")

@@ -57,6 +57,7 @@ class Search:
         self.backend = backend
         self.probing = probing
         self.tolerance = _NODE_TOLERANCE
+        self.close_enough = _CLOSE_ENOUGH
         self.plans: dict[Any, Plan] = {}
         self.applied: dict[tuple[str, str, str | None], dict[str, None]] = {}
         self.check_deadline = check_deadline
@@ -152,7 +153,7 @@ class Search:
             near += [(error, lowering) for error in result.errors.values()]
             incoherent.append((lowering, lowered))
         error, best = min(near, key=lambda entry: entry[0], default=(1.0, None))
-        if error < _CLOSE_ENOUGH:
+        if error < self.close_enough:
             return best
         mended = next(
             (lowering for lowering, lowered in incoherent[:2] if self._mends(lowered, inputs, expected)), None

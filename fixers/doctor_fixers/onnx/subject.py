@@ -72,6 +72,9 @@ class OnnxSubject(Subject):
     def time(self, feed: Arrays, calls: int) -> list[float]:
         return self._reference[0].run(self.session.worker("ort"), [feed], calls)[1]
 
+    def release(self) -> None:
+        self.session.worker("ort").stop()
+
     def locate(self, trial: Trial) -> Culprit | None:
         try:
             return route.locate(trial, self.draft)
