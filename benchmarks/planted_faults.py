@@ -45,7 +45,7 @@ def faults(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.NodeProto]]:
         tensor.CopyFrom(onnx.numpy_helper.from_array(change(original), tensor.name))
         yield what, node
         tensor.CopyFrom(onnx.numpy_helper.from_array(original, tensor.name))
-    activations = [node for node in model.graph.node if node.op_type == "Relu"]
+    activations = [node for node in model.graph.node if node.op_type in ("Relu", "Sigmoid")]
     (node := activations[len(activations) // 2]).op_type = "Elu"
     yield "other activation", node
 

@@ -39,7 +39,9 @@ class Verifier:
             batch = evidence.proof(index)
             outcome = trial.judge(candidate, batch if batch.feeds else trial.batch, rounds=1 if outcomes else 2)
             if outcome.verdict == "not run":
-                return Proof(outcome, "its custom operators have no kernel here, so it was not run", shapes=dict(evidence.shapes))
+                return Proof(
+                    outcome, "its custom operators have no kernel here, so it was not run", shapes=dict(evidence.shapes)
+                )
             if not outcome.works:
                 # From here on the search knows these inputs, so they can prove nothing.
                 trial.batch, self._unused = batch if batch.feeds else trial.batch, index + 1

@@ -21,7 +21,9 @@ def blocks(page, language):
 
 def run(command, folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return subprocess.run(command, shell=True, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    return subprocess.run(
+        command, shell=True, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
 
 
 @pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
@@ -38,7 +40,10 @@ def test_a_page_runs(page, tmp_path):
 def test_the_readme_shows_real_output(tmp_path):
     shutil.copytree(ROOT / "fixtures" / "example", tmp_path / "fixtures" / "example")
     [command] = re.findall(r"^scripts/run (model-doctor .*)", (ROOT / "README.md").read_text(), re.MULTILINE)
-    shown, printed = (re.sub(r"error \S+", "", text) for text in (blocks(ROOT / "README.md", "text")[0], run(command, tmp_path).stdout))
+    shown, printed = (
+        re.sub(r"error \S+", "", text)
+        for text in (blocks(ROOT / "README.md", "text")[0], run(command, tmp_path).stdout)
+    )
     assert printed == shown
 
 

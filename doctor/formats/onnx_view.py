@@ -120,9 +120,7 @@ class OnnxView:
     @staticmethod
     def is_standard(node: onnx.NodeProto) -> bool:
         """Whether ONNX defines the operator at any opset."""
-        return (
-            onnx.defs.has(node.op_type, standard(node.domain))
-        )
+        return onnx.defs.has(node.op_type, standard(node.domain))
 
     def typed_operands(self, node: onnx.NodeProto) -> Iterator[tuple[onnx.defs.OpSchema.FormalParameter, str]]:
         """Each input of known type, as its formal parameter and ONNX's name for the type: `tensor(float)`."""

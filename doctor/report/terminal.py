@@ -155,7 +155,11 @@ def _quantization(out: _Lines, details: Mapping[str, Any], latency: float) -> No
             "bold",
         )
     if worst := details["layers"][:3]:
-        out.line(", ".join(f"`{layer['node']}` {layer['error']:.1%}" for layer in worst), "  most sensitive: ", "bold")
+        out.line(
+            ", ".join(f"`{layer['node']}` {layer['effect'] or layer['error']:.1%}" for layer in worst),
+            "  most sensitive: ",
+            "bold",
+        )
 
 
 def _failure(out: _Lines, target: TargetFix) -> None:

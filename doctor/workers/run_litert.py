@@ -41,7 +41,9 @@ def run(
 
 def tensors(model: str, feed: dict[str, Any], indices: list[int]) -> list[Any]:
     """The values inside the model after one call. `feed` is by tensor name."""
-    interpreter = lite.Interpreter(model, experimental_op_resolver_type=_NO_DELEGATE, experimental_preserve_all_tensors=True)
+    interpreter = lite.Interpreter(
+        model, experimental_op_resolver_type=_NO_DELEGATE, experimental_preserve_all_tensors=True
+    )
     _by_tensor_name(interpreter, [])(feed)
     return [interpreter.get_tensor(index) for index in indices]
 

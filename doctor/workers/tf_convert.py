@@ -31,7 +31,9 @@ def inline_functions(graph: bytes, keep: list[str]) -> bytes:
             node.attr.pop("_XlaMustCompile", None)
             if node.op in ("While", "StatelessWhile", "If", "StatelessIf"):
                 node.attr["_lower_using_switch_merge"].b = False
-        for key in () if holder is parsed else ("api_implements", "api_preferred_device", "_noinline", "_XlaMustCompile"):
+        for key in (
+            () if holder is parsed else ("api_implements", "api_preferred_device", "_noinline", "_XlaMustCompile")
+        ):
             holder.attr.pop(key, None)
     return bytes(_grappler(parsed, keep, ["function"]).SerializeToString())
 

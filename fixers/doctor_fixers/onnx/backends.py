@@ -125,7 +125,12 @@ class OpenCvBackend(OnnxBackend):
                 return "OpenCV 4 cannot compute sizes at run time"
             if node.op != "Reshape" and any(value.shape is not None and value.rank < 2 for value in values):
                 return "OpenCV 4 has no tensors with fewer than two axes"
-            if node.op == "Expand" and node.output.is_static and node.output.size > _MOST_COPIES * node[0].size and node.variables:
+            if (
+                node.op == "Expand"
+                and node.output.is_static
+                and node.output.size > _MOST_COPIES * node[0].size
+                and node.variables
+            ):
                 return "OpenCV 4 takes minutes to load so many copies"
         return super().objection(node)
 

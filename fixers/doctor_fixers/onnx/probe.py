@@ -53,7 +53,10 @@ def _run(session: Session, piece: Graph, feed: dict[str, np.ndarray]) -> list[np
         raise RuntimeFailure(str(reason)) from reason
     except RuntimeFailure as failure:
         # ONNX defines operators by others of its newest opset, which ONNX Runtime gets only a release later.
-        if "is under development" not in str(failure) or (older := rebuild(piece, before_that_opset)).nodes == piece.nodes:
+        if (
+            "is under development" not in str(failure)
+            or (older := rebuild(piece, before_that_opset)).nodes == piece.nodes
+        ):
             raise
         return _run(session, older, feed)
     finally:

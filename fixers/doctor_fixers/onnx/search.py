@@ -166,7 +166,9 @@ class Search:
 
         with contextlib.suppress(Stuck, RuntimeFailure):
             for _ in range(_MOST_MENDS):
-                if inputs is None or not (mended := repair_in_context(self, piece, [inputs], _PIECE_SLACK * self.tolerance)):
+                if inputs is None or not (
+                    mended := repair_in_context(self, piece, [inputs], _PIECE_SLACK * self.tolerance)
+                ):
                     break
                 if probe(self.backend, piece := mended, inputs, expected, _PIECE_SLACK * self.tolerance).works:
                     return True

@@ -15,6 +15,7 @@ from doctor.repair import repair
 from doctor.trial import Culprit, Outcome, Trial
 from doctor.verify import Proof
 from doctor_fixers.quantize.aware import convert_aware_graph
+from doctor_fixers.quantize.effects import with_effects
 from doctor_fixers.quantize.layers import Layer, named_layers, rank_layers
 from doctor_fixers.quantize.quantizers import Form, OnnxQuantizer, Quantizer, TFLiteQuantizer, refusal
 
@@ -95,11 +96,8 @@ class _Job:
             )
         source = formats.read(quantizer.model, Hints(), trial.session.folder)
         trial.session.progress(f"{trial.target.label}: measuring the layers' ranges")
-        self.layers = rank_layers(
-            registry.hook(f"subject:{source.family}")(source, Hints(), trial.session),
-            self._feeds[:_RANGE_SAMPLES],
-            recipe.mode,
-        )
+        self._float_model = registry.hook(f"subject:{source.family}")(source, Hints(), trial.session)
+        self.layers = rank_layers(self._float_model, self._feeds[:_RANGE_SAMPLES], recipe.mode)
         asked = named_layers(self.layers, recipe.keep_float)
         for form in quantizer.forms:
             yield from self._search(quantizer, form, asked)
@@ -124,6 +122,8 @@ class _Job:
 
         if loss_at(0) == float("inf") and not made[0][0]:
             return
+        if loss_at(0) > _MARGINS[0] * self.recipe.allowed_loss and self.recipe.mode != "float16":
+            self._measure_effects()
         low = -1
         for margin in _MARGINS:
             goal, high = margin * self.recipe.allowed_loss, low + 1
@@ -139,6 +139,15 @@ class _Job:
                 return
             yield candidate, kept(high)
             low = high
+
+    def _measure_effects(self) -> None:
+        if self.layers and self.layers[0].effect is None:
+            self.trial.session.progress(f"{self.trial.target.label}: measuring each layer's effect")
+            try:
+                graph = self._float_model.draft.graph
+                self.layers = with_effects(self.layers, graph, self._feeds[0], self.recipe.mode, self.trial.session)
+            except (RuntimeFailure, Unrepairable) as error:
+                self.trial.note("measuring each layer's effect", str(error))
 
     def _measure(self, candidate: Candidate, batch: Batch, rounds: int = 1) -> tuple[dict[str, Loss], float]:
         results, seconds = candidate.run(self.trial.worker, batch.feeds, rounds)
@@ -179,7 +188,12 @@ class _Job:
                 for name, loss in losses.items()
             },
             "layers": [
-                {"node": layer.node, "op": layer.op, "error": min(layer.error, 1e9)}
+                {
+                    "node": layer.node,
+                    "op": layer.op,
+                    "error": min(layer.error, 1e9),
+                    "effect": layer.effect and min(layer.effect, 1e9),
+                }
                 for layer in self.layers[:_LAYERS_REPORTED]
             ],
         }

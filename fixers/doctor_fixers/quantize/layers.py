@@ -15,12 +15,18 @@ _SAMPLES_JUDGED = 2
 
 @dataclass(frozen=True)
 class Layer:
-    """`error` is what rounding does to its own output. That stays unrounded only if all of `float_group` does."""
+    """`error` is what rounding does to its own output, and `effect`, once measured, to the model's.
+
+    Its output stays unrounded only if all of `float_group` does.
+    """
 
     node: str
     op: str
+    low: float
+    high: float
     error: float
     float_group: tuple[str, ...]
+    effect: float | None = None
 
 
 def rank_layers(floating: Subject, feeds: Sequence[Arrays], mode: str) -> list[Layer]:
@@ -59,7 +65,9 @@ def rank_layers(floating: Subject, feeds: Sequence[Arrays], mode: str) -> list[L
         error = max(
             measure_loss([_rounded(value, *ranges[first.name], mode) for value in values], values).groups.values()
         )
-        layers.append(Layer(first.node, first.op, error, (first.node, *readers.get(first.name, ()))))
+        layers.append(
+            Layer(first.node, first.op, *ranges[first.name], error, (first.node, *readers.get(first.name, ())))
+        )
     return sorted(layers, key=lambda layer: -layer.error)
 
 

@@ -33,7 +33,11 @@ class TFLiteBackend(Backend):
 
     def write(self, graph: Graph, folder: Path) -> str:
         laid_out = sink_transposes(rebuild(graph, lambda node: hard_swish(node) or channels_last(node)))
-        Writer().save(_with_own_outputs(fuse(_as_builtins(rebuild(laid_out, transpose_as_reshape)))), output_names(graph), folder / "model.tflite")
+        Writer().save(
+            _with_own_outputs(fuse(_as_builtins(rebuild(laid_out, transpose_as_reshape)))),
+            output_names(graph),
+            folder / "model.tflite",
+        )
         return "model.tflite"
 
     def fed_as(self, value: Value) -> Value:

@@ -91,7 +91,11 @@ def builtin_transposed_convolutions(model: schema.ModelT) -> Step | None:
     for code in [code for code in model.operatorCodes if operator_name(code) == "Convolution2DTransposeBias"]:
         code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.TRANSPOSE_CONV
         code.customCode, code.version = None, 3
-    return Step("use-builtin", "replaced a custom transposed convolution with the builtin", tuple(changed)) if changed else None
+    return (
+        Step("use-builtin", "replaced a custom transposed convolution with the builtin", tuple(changed))
+        if changed
+        else None
+    )
 
 
 def store_densely(model: schema.ModelT, values_of: Callable[[list[int]], list[np.ndarray]]) -> None:

@@ -111,7 +111,10 @@ class TFLiteSubject(Subject):
     @cached_property
     def draft(self) -> route.Draft:
         names = {text(tensor.name): name for edges in (self._inputs, self._outputs) for name, tensor in edges.items()}
-        zeros = {text(t.name): np.zeros(t.shape, port.dtype) for t, port in zip(self._inputs.values(), self.inputs, strict=True)}
+        zeros = {
+            text(t.name): np.zeros(t.shape, port.dtype)
+            for t, port in zip(self._inputs.values(), self.inputs, strict=True)
+        }
         store_densely(model := parse(self.source.path), lambda indices: self._values(zeros, indices))
         builtin_transposed_convolutions(model)
         flatten_before_dense(model)
@@ -119,11 +122,17 @@ class TFLiteSubject(Subject):
         return draft_from_tflite(self.session, path, names, [port.name for port in self.outputs])
 
     def _values(self, feed: Arrays, indices: list[int]) -> list[np.ndarray]:
-        return list(self._worker.call("tensors", model=str(self._original.folder / self._original.model), feed=feed, indices=indices))
+        return list(
+            self._worker.call(
+                "tensors", model=str(self._original.folder / self._original.model), feed=feed, indices=indices
+            )
+        )
 
     def _edited(self, trial: Trial) -> Iterator[Candidate]:
         model = parse(self.source.path)
-        steps: list[Step] = list(filter(None, [self._frees_batch and free_batch(model), builtin_transposed_convolutions(model)]))
+        steps: list[Step] = list(
+            filter(None, [self._frees_batch and free_batch(model), builtin_transposed_convolutions(model)])
+        )
         outcome = trial.judge(self._original, trial.batch)
         while (step := lower_versions(model, outcome.message)) or (steps and not trial.tried[-1].startswith("TFLite")):
             steps += [step] if step and step not in steps else []

@@ -23,4 +23,8 @@ def training_mode(view: OnnxView, target: Target) -> Iterator[Problem]:
     for node in view.nodes:
         drops = node.op_type == "Dropout" and len(node.input) > 2 and any(view.values(node.input[2]) or ())
         if drops or any(attribute.name == "training_mode" and attribute.i for attribute in node.attribute):
-            yield Problem(f"`{node.op_type}` is in training mode", label(node), severity="warning" if drops and target.runtime == "ort" else None)
+            yield Problem(
+                f"`{node.op_type}` is in training mode",
+                label(node),
+                severity="warning" if drops and target.runtime == "ort" else None,
+            )

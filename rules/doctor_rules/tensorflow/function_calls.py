@@ -5,7 +5,13 @@ from doctor.registry import Problem, rule
 from doctor.targets import Target
 
 
-@rule("TF006", family="tensorflow", runtimes=["opencv"], fixers=["inline-functions"], messages=["PartitionedCall", "(layer|type).*PartitionedCall"])
+@rule(
+    "TF006",
+    family="tensorflow",
+    runtimes=["opencv"],
+    fixers=["inline-functions"],
+    messages=["PartitionedCall", "(layer|type).*PartitionedCall"],
+)
 def function_calls(view: GraphView, target: Target) -> Iterator[Problem]:
     """The network is inside a function.
 

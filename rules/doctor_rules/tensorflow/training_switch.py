@@ -31,5 +31,8 @@ def training_switch(view: GraphView, target: Target) -> Iterator[Problem]:
             default = view.branches.scalars.get(data_inputs(node)[0]) if node.input else None
             problem = "defaults to training" if default == (not value) else "keeps the training branch in the graph"
             yield Problem(
-                f"this switch {problem}", node.name, f"its value at inference is {value}", severity_for(target) if target.version < (4, 2) else "warning"
+                f"this switch {problem}",
+                node.name,
+                f"its value at inference is {value}",
+                severity_for(target) if target.version < (4, 2) else "warning",
             )

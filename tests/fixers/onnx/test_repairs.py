@@ -69,7 +69,15 @@ UNRUNNABLE = {
     "mixed types": (classifier("b = Add(a, k)", k=np.float64([0.3])), classifier("b = Add(a, k)", k=ONE)),
     "int32 shape": (classifier("b = Reshape(a, k)", k=np.int32([-1, 4, 10, 8])), classifier()),
     "old form": (classifier("b = ReduceMax<axes=[2]>(a)", 18), classifier("b = ReduceMax<axes=[2]>(a)")),
-    "training": (classifier("n, m, v = BatchNormalization<training_mode=1>(a, g, g, g, g) b = Dropout(n, , t)", 15, g=ONE.repeat(4), t=True), classifier("b = BatchNormalization(a, g, g, g, g)", g=ONE.repeat(4))),
+    "training": (
+        classifier(
+            "n, m, v = BatchNormalization<training_mode=1>(a, g, g, g, g) b = Dropout(n, , t)",
+            15,
+            g=ONE.repeat(4),
+            t=True,
+        ),
+        classifier("b = BatchNormalization(a, g, g, g, g)", g=ONE.repeat(4)),
+    ),
     "leftover": (
         classifier("s = SquaredDifference(a, k) b = BiasAdd(s, z)", k=ONE, z=np.zeros(10, np.float32)),
         classifier("d = Sub(a, k) b = Mul(d, d)", k=ONE),
@@ -185,4 +193,6 @@ def test_a_dynamically_quantised_lstm(saved, fixed, run_ort, run_script):
     codes = {name: (normal(1, 4, 12, seed=n)[:, : 4 - n] * 60).astype(np.int8) for n, name in enumerate("wr")}
     text = "(float[5,1,4] x) => (float[5,1,1,3] y) { y = com.microsoft.DynamicQuantizeLSTM<hidden_size=3>(x, w, r, , , , , , s, z, s, z) }"
     model, x = build(text, **codes, s=np.float32([0.01]), z=np.int8([0])), normal(5, 1, 4)
-    np.testing.assert_allclose(run_script(fixed(saved(model), "litert", tolerance=0.05), x)[0], run_ort(model, x=x)[0], atol=0.01)
+    np.testing.assert_allclose(
+        run_script(fixed(saved(model), "litert", tolerance=0.05), x)[0], run_ort(model, x=x)[0], atol=0.01
+    )

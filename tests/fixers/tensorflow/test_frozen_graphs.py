@@ -36,7 +36,9 @@ def test_fixed_without_hints(name, tmp_path, run_script):
     expected = graphs.run(graphs.graph_def(healthy or faulty), {"image:0": X, **settings})
     for result in doctor.fix(path, ["opencv@4.6", "ort", "litert"], out_dir=tmp_path / "out").targets:
         # `fixed` means that the untouched graph was tried, and failed.
-        assert result.status == ("ok" if result.target == "opencv@4.6" and name in OPENCV_TAKES else "fixed"), result.manifest
+        assert result.status == ("ok" if result.target == "opencv@4.6" and name in OPENCV_TAKES else "fixed"), (
+            result.manifest
+        )
         assert [port["source"] for port in result.manifest["inputs"]] == ["image:0"]
         np.testing.assert_allclose(run_script(result, X)[0], expected, atol=2e-4)
 

@@ -154,5 +154,7 @@ def test_a_custom_operator_is_kept_and_verified_with_its_library(tmp_path):
     options = {"custom_ops": {"SegmentSum": "ai.onnx.contrib"}, "inputs": {"image": graphs.SHAPE}}
     [alone] = doctor.convert(graph, "onnx", tmp_path / "m.onnx", **options).targets
     assert alone.status == "unverified" and "was not run" in alone.manifest["verification"]["doubt"]
-    assert ("ai.onnx.contrib", "SegmentSum") in {(node.domain, node.op_type) for node in onnx.load(alone.model).graph.node}
+    assert ("ai.onnx.contrib", "SegmentSum") in {
+        (node.domain, node.op_type) for node in onnx.load(alone.model).graph.node
+    }
     assert doctor.convert(graph, "onnx", tmp_path / "m.onnx", custom_op_library=get_library_path(), **options).ok

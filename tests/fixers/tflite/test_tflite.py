@@ -82,6 +82,8 @@ def test_mediapipes_custom_convolution(tmp_path, fixed, run_script):
 def test_sparse_weights_reach_onnx(saved, fixed, run_script, session):
     weights, x = normal(64, 8, 3, 3) * (normal(64, 8, 3, 3, seed=1) > 0.7), normal(1, 8, 3, 3)
     dense = fixed(saved(build("(float[1,8,3,3] x) => (y) { y = Conv(x, w) }", w=weights)), "litert").model
-    session.worker("tensorflow").call("sparsify", path=str(sparse := dense.rename(dense.parent.parent / "sparse.tflite")))
+    session.worker("tensorflow").call(
+        "sparsify", path=str(sparse := dense.rename(dense.parent.parent / "sparse.tflite"))
+    )
     assert "DENSIFY" in doctor.inspect(sparse).operators
     np.testing.assert_allclose(run_script(fixed(sparse, "ort"), x)[0].ravel(), (weights * x).sum((1, 2, 3)), atol=1e-5)

@@ -43,7 +43,9 @@ def where_with_infinity(node: Node) -> Results:
             if (places := value.array == sign * np.inf).any():
                 infinities.append(op.Log(1 - taken * places) * -sign)
     require(infinities)
-    finite = (v if v.const is None else constant(np.nan_to_num(v.const, posinf=0, neginf=0)) for v in (node[1], node[2]))
+    finite = (
+        v if v.const is None else constant(np.nan_to_num(v.const, posinf=0, neginf=0)) for v in (node[1], node[2])
+    )
     return sum(infinities, op.Where(node[0], *finite))
 
 
