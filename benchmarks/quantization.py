@@ -9,8 +9,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import resources
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -80,7 +82,7 @@ def with_defaults(fixed: Any, calibration: np.ndarray) -> None:
     if fixed.target == "ort":
         from onnxruntime.quantization import quantize_static
 
-        reader = type("Reader", (), {"get_next": lambda _, rest=iter(feeds): next(rest, None)})()
+        reader = SimpleNamespace(get_next=partial(next, iter(feeds), None))
         quantize_static(fixed.model, fixed.model, reader)
         return
 
@@ -96,23 +98,33 @@ def with_defaults(fixed: Any, calibration: np.ndarray) -> None:
     subprocess.run([python, "-c", script, fixed.model, samples, port["name"]], check=True, capture_output=True)
 
 
-def rows(model: Path, given: np.ndarray, unseen: np.ndarray, score: Score, folder: Path) -> Iterator[str]:
+def rows(
+    model: Path, given: np.ndarray, unseen: np.ndarray, score: Score, tolerances: list[float], folder: Path
+) -> Iterator[str]:
     for target in ("ort", "litert"):
         floating = doctor.fix(model, [target], out_dir=folder / "float", data={"": given[:1]})[target]
         want, size = predictions(floating.folder, unseen), floating.model.stat().st_size
-        ours = doctor.quantize(model, "int8", [target], out_dir=folder / "int8", data={"": given})[target]
+        results = {
+            f"tolerance {tolerance}": doctor.quantize(
+                model, "int8", [target], out_dir=folder / str(tolerance), data={"": given}, tolerance=tolerance
+            )[target]
+            for tolerance in tolerances
+        }
         with_defaults(floating, given[::3])
-        for label, result in (("model-doctor", ours), ("defaults", floating)):
-            kept = score(predictions(result.folder, unseen), want) if result.model else 0
-            yield f"{target:7}{label:13}{result.status:7}{kept:7.1%} at {result.model.stat().st_size / size if result.model else 0:.0%} of the size"
+        for label, result in (results | {"its defaults": floating}).items():
+            if result.model:
+                kept, share = score(predictions(result.folder, unseen), want), result.model.stat().st_size / size
+                yield f"{target:7}{label:15}{kept:7.1%} at {share:.0%} of the size"
+            else:
+                yield f"{target:7}{label:15} failed"
 
 
 def main(detector: Path) -> None:
     with tempfile.TemporaryDirectory() as name:
         digits, photos = train_classifier(classifier := Path(name, "classifier.keras")), crops(72)
         for title, *job in (
-            ("top-1 agreement", classifier, digits[:300], digits[300:], top1_agreement),
-            ("confident detections kept", detector, photos[:36], photos[36:], detections_kept),
+            ("top-1 agreement", classifier, digits[:300], digits[300:], top1_agreement, [0.1]),
+            ("confident detections kept", detector, photos[:36], photos[36:], detections_kept, [0.1, 0.25]),
         ):
             print(title, *rows(*job, Path(name)), sep="\n  ", flush=True)
 

@@ -33,7 +33,8 @@ def report(label: str, path: Path, target: str) -> None:
     through_api = time.perf_counter() - start
     outcome = f"{result.targets[0].status}, exit {status}"
     print(
-        f"{label:13} static {static:.2f} s; fix for {target}: CLI {seconds:.1f} s, {peak:.0f} MB; API {through_api:.1f} s; {outcome}",
+        f"{label:13} static {static:.2f} s; fix for {target}: CLI {seconds:.1f} s, {peak:.0f} MB;",
+        f"API {through_api:.1f} s; {outcome}",
         flush=True,
     )
 

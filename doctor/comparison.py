@@ -11,7 +11,7 @@ from doctor import registry
 from doctor.agreement import error_between, has_nan
 from doctor.candidate import Candidate
 from doctor.divergence import closest_error, first_divergence, first_not_finite, layer_errors, layouts
-from doctor.errors import RuntimeFailure, Unrepairable, UsageError
+from doctor.errors import Unrepairable, UsageError, contained
 from doctor.evidence import Evidence
 from doctor.formats.source import FORMAT_TITLES, Source
 from doctor.hints import Hints
@@ -70,10 +70,12 @@ def compare_sources(
             "give two models, or one model and the --target to hold against its own framework, or two targets"
         )
     try:
-        return _compare(first, second, hints, [None, None, *targets][-2:], session)
-    except (Unrepairable, RuntimeFailure) as error:
-        node = getattr(error, "node", None)
-        return Comparison(first.name, second.name, False, problem=f"`{node}`: {error}" if node else str(error))
+        with contained():
+            return _compare(first, second, hints, [None, None, *targets][-2:], session)
+    except Unrepairable as error:
+        return Comparison(
+            first.name, second.name, False, problem=f"`{error.node}`: {error}" if error.node else str(error)
+        )
 
 
 def _compare(first: Source, second: Source, hints: Hints, targets: list[Target | None], session: Session) -> Comparison:

@@ -8,7 +8,7 @@ from typing import Any
 from doctor import manifest, output, registry
 from doctor.candidate import Candidate
 from doctor.diagnose import predict, select_rules
-from doctor.errors import Unrepairable, UsageError
+from doctor.errors import Unrepairable, UsageError, contained
 from doctor.evidence import Evidence
 from doctor.formats import ZIPPED_ONNX
 from doctor.formats.source import Source
@@ -29,7 +29,8 @@ Files = dict[str, Path | str]
 def gather_evidence(source: Source, hints: Hints, session: Session) -> Evidence | Culprit:
     session.progress("running the source for reference outputs")
     try:
-        return Evidence(registry.hook(f"subject:{source.family}")(source, hints, session))
+        with contained():
+            return Evidence(registry.hook(f"subject:{source.family}")(source, hints, session))
     except Unrepairable as error:
         return Culprit(str(error), error.node, advice=error.advice)
 
@@ -41,7 +42,13 @@ def attempt(
     if isinstance(evidence, Culprit):
         return manifest.failure(target, source.name, evidence, []), {}
     trial = Trial(target, evidence, goal)
-    if not (found := job(trial)):
+    try:
+        with contained():
+            found = job(trial)
+    except Unrepairable as error:
+        found = None
+        trial.give_up(error)
+    if not found:
         content = manifest.failure(target, source.name, trial.culprit, trial.tried)
         content["failure"]["later_release"] = _later_release(source, evidence.subject.hints, target)
         reproducer = trial.culprit and trial.culprit.reproducer

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from doctor import registry
 from doctor.causes import causes_of
-from doctor.errors import Unrepairable, UsageError
+from doctor.errors import Unrepairable, UsageError, contained
 from doctor.formats.source import Source
 from doctor.hints import Hints
 from doctor.results import Finding, TargetCheck
@@ -69,8 +69,9 @@ def observe(
             checks.append(replace(check, verdict="broken"))
             continue
         try:
-            evidence = evidence or Evidence(registry.hook(f"subject:{source.family}")(source, hints, session))
-            checks.append(_run_untouched(target, evidence, check))
+            with contained():
+                evidence = evidence or Evidence(registry.hook(f"subject:{source.family}")(source, hints, session))
+                checks.append(_run_untouched(target, evidence, check))
         except Unrepairable as error:
             checks.append(replace(check, verdict="broken", observed=f"not run: {error}"))
     return checks

@@ -1,7 +1,10 @@
 """Errors that callers see, and the two kinds of failure that are results."""
 
 import difflib
-from collections.abc import Iterable
+import logging
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 
@@ -40,6 +43,22 @@ class Unrepairable(Exception):
         super().__init__(reason)
         self.node = node
         self.advice = advice
+
+
+@contextmanager
+def contained() -> Iterator[None]:
+    """A model can be malformed in more ways than can be listed. One that breaks our own code is a failure too."""
+    try:
+        yield
+    except (DoctorError, Unrepairable, OSError):
+        raise
+    except RuntimeFailure as failure:
+        raise Unrepairable(str(failure)) from failure
+    except Exception as error:
+        logging.getLogger("doctor").debug("%s", traceback.format_exc())
+        raise Unrepairable(
+            f"the model is malformed in a way that was not foreseen ({error!r}); --verbose shows where"
+        ) from error
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -1,10 +1,9 @@
 """`fix`: the untouched model first, then each candidate in turn, until one is proved."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from doctor.candidate import Candidate
-from doctor.errors import RuntimeFailure, Unrepairable
+from doctor.errors import Unrepairable
 from doctor.trial import Trial
 from doctor.verify import Proof, Verifier
 
@@ -27,11 +26,11 @@ def repair(trial: Trial) -> tuple[Candidate, Proof] | None:
 
 def _candidates(trial: Trial) -> Iterator[Candidate]:
     subject = trial.evidence.subject
+    if trial.wants(subject.source.format) and not trial.goal.reshapes_model and trial.goal.format != "graphdef":
+        untouched = subject.untouched(trial)
+        if untouched and trial.run(untouched, "the untouched model").works:
+            yield untouched
     try:
-        if trial.wants(subject.source.format) and not trial.goal.reshapes_model and trial.goal.format != "graphdef":
-            untouched = subject.untouched(trial)
-            if untouched and trial.run(untouched, "the untouched model").works:
-                yield replace(untouched, steps=())
         yield from subject.candidates(trial)
-    except (Unrepairable, RuntimeFailure) as error:
-        trial.give_up("repair", error)
+    except Unrepairable as error:
+        trial.give_up(error)

@@ -74,9 +74,9 @@ class Trial:
     def note(self, what: str, result: str) -> None:
         self.tried.append(f"{what}: {result[:400]}")
 
-    def give_up(self, what: str, error: Unrepairable | RuntimeFailure) -> None:
-        self.note(what, str(error))
-        if isinstance(error, Unrepairable) and not (self.culprit and self.culprit.node):
+    def give_up(self, error: Unrepairable) -> None:
+        """An earlier route's guilty node says more than a later route's end."""
+        if not (self.culprit and self.culprit.node):
             self.culprit = Culprit(str(error), error.node, advice=error.advice)
 
     def check_deadline(self) -> None:

@@ -136,3 +136,17 @@ def test_a_mutated_file_gives_a_verdict_or_a_clear_error(originals, tmp_path_fac
         assert len(doctor.check(path, ["opencv@4.6", "ort", "litert"], static=True).targets) == 3
     except doctor.DoctorError as error:
         assert str(error)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@given(data=st.data())
+def test_fixing_a_mutated_file_ends_in_a_status(originals, tmp_path_factory, data):
+    content = bytearray(originals[0])
+    content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 127))
+    (path := tmp_path_factory.mktemp("mutant") / "model").write_bytes(content)
+    try:
+        results = doctor.fix(path, ["opencv@4.6", "litert"], out_dir=path.parent / "out").targets
+    except doctor.DoctorError as error:
+        assert str(error)
+    else:
+        assert all(bool(result.model) == (result.status != "failed") for result in results)

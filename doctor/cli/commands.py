@@ -330,7 +330,6 @@ def targets() -> None:
     cached = cached_labels()
     lines = [f"{name:8}{title} {installed_version(name) or 'is not installed'}" for name, title in TITLES.items()]
     lines += ["", f"cached in {cache_folder() / 'envs'}: {', '.join(cached) or 'nothing yet'}"]
-    lines.append(
-        f"with support tables: {', '.join(f'{name}@{release}' for name, known in RELEASES.items() for release in known)}"
-    )
+    probed = [f"{name}@{release}" for name, known in RELEASES.items() for release in known]
+    lines.append(f"with support tables: {', '.join(probed)}")
     show("\n".join([*lines, "Any release with a wheel can be a target, and is installed on first use."]))

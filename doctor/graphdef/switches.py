@@ -9,7 +9,7 @@ from doctor.graphdef.graph import Graph, NodeDef, attr, const_array, data_inputs
 
 SWITCHES = ("Switch", "RefSwitch")
 MERGES = ("Merge", "RefMerge")
-_SCALAR_OPS: dict[str, Callable[..., Any]] = {
+SCALAR_OPS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Identity", "Squeeze", "Cast", "Enter", "PlaceholderWithDefault", "All"), lambda x, *_: x),
     "LogicalNot": operator.not_,
     "LogicalAnd": lambda a, b: bool(a and b),
@@ -65,9 +65,9 @@ def _evaluate(node: NodeDef, inputs: list[str], result: Branches) -> None:
         value = next(iter([*proto.bool_val, *proto.float_val, *proto.double_val, *proto.int_val]), None)
         if value is None and (array := const_array(node)) is not None and array.dtype != object:
             value = array.item()
-    elif node.op in _SCALAR_OPS and inputs and None not in (operands := list(map(result.scalars.get, inputs))):
+    elif node.op in SCALAR_OPS and inputs and None not in (operands := list(map(result.scalars.get, inputs))):
         try:
-            value = _SCALAR_OPS[node.op](*operands)
+            value = SCALAR_OPS[node.op](*operands)
         except TypeError:
             return
         if node.op == "Cast" and isinstance(value, float) and not value.is_integer():

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from doctor.graphdef.graph import Graph, NodeDef, attr, data_inputs, tensor
-from doctor.graphdef.switches import decide, live_nodes
+from doctor.graphdef.switches import SCALAR_OPS, SWITCHES, decide, live_nodes
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 UPDATES = ("AssignSub", "AssignAdd", "AssignSubVariableOp", "AssignAddVariableOp", "AssignMovingAvg")
+_MOST_SETTING_NODES = 40
 _TRAINING_NAME = re.compile(r"train|phase", re.IGNORECASE)
 
 
@@ -36,11 +37,30 @@ def find_dropouts(graph: Graph, nodes: list[NodeDef]) -> Iterator[Dropout]:
         for pair in pairs:
             scaled = graph.producer(pair[1]) if len(pair) == 2 and _is_random_mask(graph, pair[0]) else None
             if (
-                scaled is not None
-                and scaled.op in ("Mul", "RealDiv", "Div")
-                and len(operands := data_inputs(scaled)) == 2
+                scaled is None
+                or scaled.op not in ("Mul", "RealDiv", "Div")
+                or len(operands := data_inputs(scaled)) != 2
             ):
-                yield Dropout(node.name, *operands)
+                continue
+            for source, factor in (operands, operands[::-1])[: 2 if scaled.op == "Mul" else 1]:
+                if _is_setting(graph, factor) and not _is_setting(graph, source):
+                    yield Dropout(node.name, source, factor)
+
+
+def _is_setting(graph: Graph, reference: str) -> bool:
+    """Whether it is a little arithmetic on scalars."""
+    pending = [reference]
+    for _ in range(_MOST_SETTING_NODES):
+        if not pending or (node := graph.producer(pending.pop())) is None:
+            return not pending
+        if node.op == "Const" and attr(node, "value").tensor.tensor_shape.dim:
+            return False
+        if node.op in PLACEHOLDERS and set(graph.shape(node.name) or ()) - {1}:
+            return False
+        if node.op not in (*SCALAR_OPS, *PLACEHOLDERS, *SWITCHES, "Const", "Merge"):
+            return False
+        pending += data_inputs(node)
+    return False
 
 
 def _is_random_mask(graph: Graph, reference: str) -> bool:

@@ -214,7 +214,7 @@ def comparison_report(result: Comparison) -> Text:
             out.line(f"{place.op} `{place.node}` of {place.model}".strip(), f"  {head}: ", "bold")
     for title, latency in zip((result.first, result.second), result.latencies, strict=False):
         out.line(
-            f"{latency.median_ms:.3g} ms, spread {latency.spread_ms:.2g} ms, first call {latency.first_ms:.3g} ms: {title}",
+            f"{latency.median_ms:.3g} ms (spread {latency.spread_ms:.2g}, first call {latency.first_ms:.3g}): {title}",
             "  latency: ",
             "bold",
         )

@@ -27,7 +27,7 @@ from doctor_fixers.tensorflow.prepare import Frozen
 _OPSET = 17
 # tf2onnx lacks these, or maps only some of their uses.
 _KEPT = dict.fromkeys(
-    (*COMPLEX_OPS, "AudioSpectrogram", "Mfcc", "ExtractImagePatches", "Erfc", "DivNoNan"), "tensorflow"
+    (*COMPLEX_OPS, "AudioSpectrogram", "Mfcc", "ExtractImagePatches", "Erfc", "CropAndResize", "DivNoNan"), "tensorflow"
 )
 _CONVERTED = Step("convert-to-onnx", "converted to ONNX with tf2onnx")
 

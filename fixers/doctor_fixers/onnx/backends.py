@@ -121,7 +121,9 @@ class OpenCvBackend(OnnxBackend):
     def objection(self, node: Node) -> str | None:
         if self.target.is_float_only:
             values = [*node.variables, *node.outputs]
-            if not all(value.is_static for value in values) and any(value.dtype != np.float32 for value in values):
+            if not all(value.is_static for value in values) and (
+                node.bodies or any(value.dtype != np.float32 for value in values)
+            ):
                 return "OpenCV 4 cannot compute sizes at run time"
             if node.op != "Reshape" and any(value.shape is not None and value.rank < 2 for value in values):
                 return "OpenCV 4 has no tensors with fewer than two axes"
@@ -145,7 +147,13 @@ class OpenCvBackend(OnnxBackend):
         return value if (dtype, shape) == (value.dtype, value.shape) else Value(dtype, shape, value.name)
 
     def fetched_as(self, value: Value, graph: Graph) -> Value:
-        if not self.target.is_float_only or not value.is_static or value.dtype is None or value.dtype.kind == "O":
+        if (
+            not self.target.is_float_only
+            or not value.is_static
+            or value.dtype is None
+            or value.dtype.kind == "O"
+            or not value.size
+        ):
             return value
         value = as_float(reshape(value, [*[1] * (2 - value.rank), *value.dims]))
         anchor = next((source for source in graph.inputs if source.is_static), None)

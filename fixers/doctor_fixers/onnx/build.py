@@ -121,7 +121,7 @@ op = _Operators()
 def inline(
     graph: Graph, arguments: Sequence[Value], rewrite: Rewrite | None = None, only: Container[Node] | None = None
 ) -> list[Value]:
-    """The graph's outputs for these inputs. `rewrite` may replace any node, or `only` some; repeated nodes are merged."""
+    """The graph's outputs for these inputs. `rewrite` may replace any node, or `only` some; repeats are merged."""
     new: dict[Value, Value] = dict(zip(graph.inputs, arguments, strict=True))
     made: dict[Any, Sequence[Value]] = {}
     for node in graph.nodes:

@@ -1,4 +1,4 @@
-"""A lowering rewrites one node in other operators. The search tries them, in order, on the nodes that a target fails."""
+"""A lowering rewrites one node in other operators. The search tries them in order on what a target fails."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

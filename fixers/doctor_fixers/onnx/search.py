@@ -33,12 +33,16 @@ _CLOSE_ENOUGH = 0.02
 class Failure:
     outcome: Outcome
     tried: tuple[str, ...] = ()
+    # For control flow: what fails inside it once it is unrolled.
+    inside: Stuck | None = None
 
 
 class Stuck(Exception):
     """The target fails this node, and every lowering of it."""
 
     def __init__(self, node: Node, failure: Failure) -> None:
+        if failure.inside:
+            node, failure = failure.inside.node, failure.inside.failure
         super().__init__(f"{node}: {failure.outcome}")
         self.node = node
         self.failure = failure
@@ -133,6 +137,7 @@ class Search:
         # What is only a little off may do: the trial of the whole model decides.
         near: list[tuple[float, Lowering | None]] = [(error, None) for error in outcome.errors.values()]
         tried, incoherent = [], []
+        inside: Stuck | None = None
         for lowering in self.options(node):
             try:
                 with origin(node.origin):
@@ -144,6 +149,7 @@ class Search:
                 continue
             except (Stuck, RuntimeFailure) as reason:
                 tried.append(f"{lowering.id}, which needs {reason}")
+                inside = inside or (reason if node.bodies and isinstance(reason, Stuck) else None)
                 continue
             if not self.probing:
                 return lowering
@@ -158,7 +164,7 @@ class Search:
         mended = next(
             (lowering for lowering, lowered in incoherent[:2] if self._mends(lowered, inputs, expected)), None
         )
-        return mended or Failure(outcome, tuple(tried))
+        return mended or Failure(outcome, tuple(tried), inside)
 
     def _mends(self, piece: Graph, inputs: Known | None, expected: list[Any]) -> bool:
         """Whether a lowering whose nodes work alone can be made to work as a whole."""

@@ -32,11 +32,7 @@ def quantize(trial: Trial, recipe: Recipe) -> tuple[Candidate, Proof] | None:
     if reason := refusal(trial.target, recipe):
         trial.culprit = Culprit(f"{trial.target.title} cannot run this: {reason}")
         return None
-    try:
-        return _Job(trial, recipe).run()
-    except (Unrepairable, RuntimeFailure) as error:
-        trial.give_up("quantisation", error)
-        return None
+    return _Job(trial, recipe).run()
 
 
 def _size(candidate: Candidate) -> int:
@@ -51,7 +47,7 @@ class _Job:
         real = evidence.real_samples
         if recipe.is_calibrated and len(real.feeds) < _LEAST_SAMPLES:
             raise UsageError(
-                f"--mode {recipe.mode} is calibrated on real inputs: give --data for every input, with {_LEAST_SAMPLES} samples or more"
+                f"--mode {recipe.mode} is calibrated on real inputs: give {_LEAST_SAMPLES} samples or more with --data"
             )
         self.is_real = len(real.feeds) >= _LEAST_SAMPLES
         samples = real if self.is_real else evidence.proof(1) + evidence.proof(2) + evidence.proof(3)
@@ -103,7 +99,7 @@ class _Job:
             yield from self._search(quantizer, form, asked)
 
     def _search(self, quantizer: Quantizer, form: Form, asked: list[str]) -> Iterator[tuple[Candidate, list[str]]]:
-        what = f"{self.recipe.mode} ({', '.join(f'{key} {value}' for key, value in form.items() if key != 'signature') or 'default form'})"
+        what = " ".join([self.recipe.mode, *(f"{key}={value}" for key, value in form.items() if key != "signature")])
         made: dict[int, tuple[Candidate | None, float]] = {}
 
         def kept(count: int) -> list[str]:

@@ -4,16 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from doctor.candidate import Candidate, Step, copy_files
-from doctor.errors import RuntimeFailure, Unrepairable, UsageError, unknown_name
+from doctor.data import by_input
+from doctor.errors import RuntimeFailure, Unrepairable, unknown_name
 from doctor.formats.keras import KerasSource
 from doctor.formats.tensorflow_protos import GraphDef
+from doctor.graphdef.graph import Graph, node_of
 from doctor.hints import Hints
 from doctor.ports import Arrays, Port
 from doctor.session import Session
-from doctor.subject import Subject, Tensor
+from doctor.subject import Subject, Tensor, pinned_array
 from doctor.trial import Trial
+from doctor_fixers.tensorflow.edit import become_const
 from doctor_fixers.tensorflow.interface import Piece
 from doctor_fixers.tensorflow.prepare import Frozen, prepare
 from doctor_fixers.tensorflow.routes import Routes, time_frozen
@@ -27,8 +31,6 @@ class KerasSubject(Subject):
 
     def __init__(self, source: KerasSource, hints: Hints, session: Session) -> None:
         super().__init__(source, hints, session)
-        if hints.pins:
-            raise UsageError("--pin does not apply to a Keras file; convert it to ONNX first")
         if layers := source.stored_code():
             raise Unrepairable("this layer holds Python code, which is never run", layers[0], _NEEDS_CODE)
         self._worker = session.worker("tensorflow")
@@ -39,6 +41,12 @@ class KerasSubject(Subject):
         self.inputs, self.outputs = (
             [Port(name, dtype, tuple(shape)) for name, dtype, shape in edges[side]] for side in ("inputs", "outputs")
         )
+        self._fed = self.inputs
+        self._pins = {
+            name: pinned_array(name, value, next(p for p in self._fed if p.name == name))
+            for name, value in by_input(self, hints.pins, "--pin").items()
+        }
+        self.inputs = [port for port in self._fed if port.name not in self._pins]
         sizes = [entry["config"].get("input_dim") for entry in source.objects() if entry["class_name"] == "Embedding"]
         if len(self.inputs) == len(sizes) == 1 and len(self.inputs[0].shape or ()) == 2:
             self.inputs = [replace(self.inputs[0], bound=sizes[0])]
@@ -48,9 +56,7 @@ class KerasSubject(Subject):
     def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
         if self._opened_at != self._worker.starts:
             self._open()
-        results = self._worker.call(
-            "evaluate_keras", path=self._path, feeds=[[feed[port.name] for port in self.inputs] for feed in feeds]
-        )
+        results = self._worker.call("evaluate_keras", path=self._path, feeds=[self._in_order(feed) for feed in feeds])
         return [dict(zip((port.name for port in self.outputs), values, strict=True)) for values in results]
 
     def untouched(self, trial: Trial) -> Candidate | None:
@@ -60,11 +66,14 @@ class KerasSubject(Subject):
         return self._routes.candidates(trial)
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
-        found = self._worker.call("keras_tensors", path=self._path, feed=[feed[port.name] for port in self.inputs])
+        found = self._worker.call("keras_tensors", path=self._path, feed=self._in_order(feed))
         return [Tensor(name, name, kind, value, reads) for name, kind, value, reads in found]
 
     def time(self, feed: Arrays, calls: int) -> list[float]:
         return time_frozen(self._frozen, feed, calls, self.session)
+
+    def _in_order(self, feed: Arrays) -> list[Any]:
+        return [(feed | self._pins)[port.name] for port in self._fed]
 
     def _open(self) -> dict[str, list[list]]:
         inputs, outputs = (
@@ -93,9 +102,12 @@ class KerasSubject(Subject):
         traced = self._worker.call("trace_keras", path=self._path)
         inputs, outputs = (
             dict(zip((port.name for port in ports), traced[side], strict=True))
-            for ports, side in ((self.inputs, "inputs"), (self.outputs, "outputs"))
+            for ports, side in ((self._fed, "inputs"), (self.outputs, "outputs"))
         )
-        frozen = prepare(Piece(GraphDef.FromString(traced["graph"]), inputs, outputs), traced["values"], self._worker)
+        proto = GraphDef.FromString(traced["graph"])
+        for name, array in self._pins.items():
+            become_const(Graph(proto).nodes[node_of(inputs.pop(name))], array)
+        frozen = prepare(Piece(proto, inputs, outputs), traced["values"], self._worker)
         return replace(frozen, steps=(Step("trace-keras", "traced the model in inference mode"), *frozen.steps))
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Keeps a frozen graph a frozen graph for OpenCV 4, so that a program that calls readNetFromTensorflow needs no edit."""
+"""Keeps a frozen graph a frozen graph for OpenCV 4, so that a call to readNetFromTensorflow needs no edit."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -13,7 +13,7 @@ from doctor_fixers.convert.to_onnx import OnnxDrafts
 from doctor_fixers.convert.to_tflite import convert_to_tflite
 from doctor_fixers.onnx import route
 from doctor_fixers.tensorflow import opencv_route
-from doctor_fixers.tensorflow.appended_arrays import accumulate_in_loop
+from doctor_fixers.tensorflow.open_lengths import accumulate_in_loop, open_empty_branches
 from doctor_fixers.tensorflow.eight_bit import compute_in_float
 from doctor_fixers.tensorflow.prepare import Frozen
 
@@ -25,7 +25,7 @@ class Routes:
         self._subject = subject
         self._frozen = frozen
         piece = frozen.piece.pruned()
-        steps = (*compute_in_float(piece), *accumulate_in_loop(piece))
+        steps = (*compute_in_float(piece), *accumulate_in_loop(piece), *open_empty_branches(piece))
         self._convertible = replace(frozen, piece=piece.pruned(), steps=frozen.steps + steps) if steps else frozen
         self._drafts: OnnxDrafts | None = None
 
@@ -55,7 +55,8 @@ class Routes:
         try:
             return self._drafts.get(pinned)
         except Unrepairable as error:
-            trial.give_up("conversion to ONNX", error)
+            trial.note(f"conversion to ONNX{' at a fixed shape' * pinned}", str(error))
+            trial.give_up(error)
             return None
 
     def _shapings(self, trial: Trial) -> Iterator[tuple[Frozen, bool]]:

@@ -12,7 +12,7 @@ from doctor.formats.tflite import operator_name, text
 
 
 def lower_versions(model: schema.ModelT, refusal: str) -> Step | None:
-    """Take one off the version that the runtime refused. Right only if the model does not use what that version added."""
+    """Take one off the version that the runtime refused. Right only if what that version added is unused."""
     for code in model.operatorCodes:
         if code.version > 1 and f"opcode '{operator_name(code)}' version '{code.version}'" in refusal:
             code.version -= 1

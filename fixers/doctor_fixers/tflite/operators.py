@@ -347,6 +347,17 @@ def _non_zero(node: Node) -> Results:
     return op.Transpose(builtin("WHERE", [node[0]], node.output, (None, node[0].rank)), perm=[1, 0])
 
 
+@translates("NonMaxSuppression")
+def _suppression(node: Node) -> Results:
+    require(node[1].dim(0) == node[1].dim(1) == 1 and not node.attr("center_point_box"))
+    most = int32(op.Min(reshape(node[2], []), op.Gather(op.Shape(node[0]), 1)))
+    thresholds = (reshape(node[n], []) if node.input(n) else np.float32(default) for n, default in ((3, 0), (4, -3e38)))
+    inputs = [op.Squeeze(node[0], [0]), op.Squeeze(node[1], [0, 1]), most, *thresholds]
+    likes = [Value(np.int32, (None if most.const is None else most.ints[0],)), Value(np.int32, ())]
+    padded, count = make(f"{PREFIX}NON_MAX_SUPPRESSION_V4", inputs, {}, likes)
+    return op.Pad(op.Cast(op.Unsqueeze(op.Slice(padded, int32([0]), reshape(count, [1])), [1]), to=7), [0, 2, 0, 0])
+
+
 @translates("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 def _random(node: Node) -> Results:
     shape = int32(op.Shape(node[0]) if node.inputs else node.attr("shape"))

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from doctor.candidate import Candidate, Step, copy_files
-from doctor.errors import RuntimeFailure, UsageError, unknown_name
+from doctor.errors import RuntimeFailure, Unrepairable
 from doctor.formats.tflite import TFLiteSource, parse, port_of, quantization, text
 from doctor.hints import Hints
 from doctor.ports import Arrays, Binding, Port
@@ -15,9 +15,11 @@ from doctor.session import Session, Worker
 from doctor.subject import Subject, Tensor, row_by_row
 from doctor.targets import FLEX_TARGET, parse_target
 from doctor.trial import Culprit, Trial
+from doctor.workers.screen import reaches_out
 from doctor_fixers.convert.to_onnx import draft_from_tflite
 from doctor_fixers.onnx import route
 from doctor_fixers.onnx.cut import resolve
+from doctor_fixers.tflite.cut import cut
 from doctor_fixers.tflite.edits import (
     builtin_transposed_convolutions,
     flatten_before_dense,
@@ -34,13 +36,16 @@ class TFLiteSubject(Subject):
 
     def __init__(self, source: TFLiteSource, hints: Hints, session: Session) -> None:
         super().__init__(source, hints, session)
-        if hints.pins:
-            raise UsageError("--pin does not apply to a TFLite file; convert it to ONNX first")
-        self._inputs, self._outputs = source.edges("inputs"), source.edges("outputs")
-        if stray := next(
-            (name for name in hints.inputs if name not in self._inputs and f"{name}:0" not in self._inputs), None
-        ):
-            raise unknown_name("input", stray, self._inputs)
+        self._file = cut(source, hints, session.folder() / "model.tflite")
+        self._steps = (
+            () if self._file is source else (Step("cut", "cut the model at the given inputs, outputs and pins"),)
+        )
+        for operator in self._file.operators():
+            if operator.name.startswith("Flex") and reaches_out(operator.name.removeprefix("Flex")):
+                raise Unrepairable(
+                    f"this {operator.name} can touch files, the network or Python, so it is not run", operator.label
+                )
+        self._inputs, self._outputs = self._file.edges("inputs"), self._file.edges("outputs")
         self.inputs = [port_of(*edge) for edge in self._inputs.items()]
         names = [resolve(name, list(self._outputs)) for name in dict.fromkeys(hints.outputs or self._outputs)]
         self.outputs = [port_of(name, self._outputs[name]) for name in names]
@@ -56,6 +61,8 @@ class TFLiteSubject(Subject):
         return [row_by_row(self._run, feed) if self._frees_batch else self._run([feed])[0] for feed in feeds]
 
     def untouched(self, trial: Trial) -> Candidate | None:
+        if self._steps:
+            return None
         given = self._as_given()
         if trial.target.runtime != "opencv":
             return given
@@ -68,12 +75,12 @@ class TFLiteSubject(Subject):
     def candidates(self, trial: Trial) -> Iterator[Candidate]:
         if trial.target.runtime == "litert":
             yield from self._edited(trial)
-        yield from route.candidates(trial, lambda pinned: self.draft)
+        yield from route.candidates(trial, lambda pinned: replace(self.draft, steps=self._steps + self.draft.steps))
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
-        graph = self.source.model.subgraphs[0]
+        graph = self._file.model.subgraphs[0]
         varying, made = {graph.tensors[index].name for index in graph.inputs}, []
-        for operator, raw in zip(self.source.operators(), graph.operators, strict=False):
+        for operator, raw in zip(self._file.operators(), graph.operators, strict=False):
             if len(raw.outputs) and varying.intersection(read.name for read in operator.inputs):
                 varying.update(result.name for result in operator.outputs)
                 made.append((operator, int(raw.outputs[0])))
@@ -101,7 +108,7 @@ class TFLiteSubject(Subject):
             self._original.run(trial.worker, trial.batch.feeds, optimise=False)
         except RuntimeFailure as failure:
             number = str(failure).partition("Node number ")[2].partition(" ")[0]
-            operators = list(self.source.operators())
+            operators = list(self._file.operators())
             return Culprit(
                 str(failure),
                 operators[int(number)].label if number.isdigit() and int(number) < len(operators) else None,
@@ -115,7 +122,7 @@ class TFLiteSubject(Subject):
             text(t.name): np.zeros(t.shape, port.dtype)
             for t, port in zip(self._inputs.values(), self.inputs, strict=True)
         }
-        store_densely(model := parse(self.source.path), lambda indices: self._values(zeros, indices))
+        store_densely(model := parse(self._file.path), lambda indices: self._values(zeros, indices))
         builtin_transposed_convolutions(model)
         flatten_before_dense(model)
         save_model(model, path := self.session.folder() / "model.tflite")
@@ -129,23 +136,27 @@ class TFLiteSubject(Subject):
         )
 
     def _edited(self, trial: Trial) -> Iterator[Candidate]:
-        model = parse(self.source.path)
-        steps: list[Step] = list(
-            filter(None, [self._frees_batch and free_batch(model), builtin_transposed_convolutions(model)])
-        )
-        outcome = trial.judge(self._original, trial.batch)
-        while (step := lower_versions(model, outcome.message)) or (steps and not trial.tried[-1].startswith("TFLite")):
-            steps += [step] if step and step not in steps else []
-            candidate = replace(self._original, folder=self.session.folder(), steps=tuple(steps))
+        model = parse(self._file.path)
+        edits = (free_batch(model) if self._frees_batch else None, builtin_transposed_convolutions(model))
+        steps = [*self._steps, *(step for step in edits if step)]
+        while True:
+            candidate = replace(self._original, folder=self.session.folder(), steps=tuple(dict.fromkeys(steps)))
             save_model(model, candidate.folder / candidate.model)
-            if (outcome := trial.run(candidate, f"TFLite after {steps[-1].fixer}")).works:
+            outcome = (
+                trial.run(candidate, f"TFLite after {steps[-1].fixer}")
+                if steps
+                else trial.judge(candidate, trial.batch)
+            )
+            if outcome.works and steps:
                 yield candidate
+            if not (step := lower_versions(model, outcome.message)):
                 return
+            steps.append(step)
 
     def _as_given(self) -> Candidate:
         inputs = tuple(Binding(port.name, port.name, dtype=port.dtype) for port in self.inputs)
         outputs = tuple(Binding(port.name, port.name) for port in self.outputs)
-        return Candidate(copy_files(self.session, {"model.tflite": self.source.path}), "model.tflite", inputs, outputs)
+        return Candidate(copy_files(self.session, {"model.tflite": self._file.path}), "model.tflite", inputs, outputs)
 
     @cached_property
     def _original(self) -> Candidate:
@@ -153,13 +164,13 @@ class TFLiteSubject(Subject):
 
     @cached_property
     def _worker(self) -> Worker:
-        if any(operator.name.startswith("Flex") for operator in self.source.operators()):
+        if any(operator.name.startswith("Flex") for operator in self._file.operators()):
             return self.session.runtime(parse_target(FLEX_TARGET))
         return self.session.worker("litert")
 
     def _run(self, feeds: list[Arrays]) -> list[Arrays]:
         # The delegate's integer kernels round differently, and they are what a quantised model meets everywhere.
-        optimise = any(quantization(tensor) for tensor in self.source.model.subgraphs[0].tensors)
+        optimise = any(quantization(tensor) for tensor in self._file.model.subgraphs[0].tensors)
         try:
             return self._original.run(self._worker, feeds, optimise=optimise)[0]
         except RuntimeFailure:

@@ -24,5 +24,5 @@ def operator_versions(source: TFLiteSource, target: Target) -> Iterator[Problem]
     table = table_for(target)
     for operator in source.operators():
         if not operator.is_custom and operator.version > (newest := table["versions"].get(operator.name, 0)):
-            message = f"`{operator.name}` has version {operator.version}, and the runtime has {f'up to {newest}' if newest else 'none'}"
+            message = f"`{operator.name}` has version {operator.version}, past the runtime's {newest}"
             yield Problem(message, operator.label, table.note, "warning" if table.is_older else None)

@@ -104,6 +104,7 @@ CASES = [
 # Checked where the runtime or the framework that has them is: in test_repairs.py and test_sources.py.
 ELSEWHERE = {
     "lstm-in-float",
+    "crop-and-resize",
     "drop-zip-map",
     "fold-constants",
     "tensorflow-formula",

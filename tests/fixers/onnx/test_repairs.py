@@ -92,7 +92,8 @@ UNRUNNABLE = {
 @pytest.mark.parametrize("name", UNRUNNABLE)
 def test_a_model_that_nothing_runs_matches_its_healthy_twin(name, saved, fixed, run_ort, run_script):
     faulty, healthy = UNRUNNABLE[name]
-    assert not doctor.check(path := saved(faulty), ["ort"]).ok
+    path = saved(faulty)
+    assert not doctor.check(path, ["ort"]).ok
     result = fixed(path, "ort")
     assert result.manifest["verification"]["reference_repairs"]
     np.testing.assert_allclose(run_script(result, X)[0], run_ort(healthy, x=X)[0], atol=1e-5)
@@ -126,7 +127,8 @@ def test_a_faulty_fusion_is_located(saved, fixed, run_ort, run_script):
         build(text, w=normal(4, 2, 1, 3), g=normal(4), b=normal(4, seed=1), v=np.exp(normal(4))),
         normal(1, 4, 3, 3),
     )
-    assert not doctor.check(path := saved(model), ["opencv@4.6"]).ok
+    path = saved(model)
+    assert not doctor.check(path, ["opencv@4.6"]).ok
     np.testing.assert_allclose(run_script(fixed(path, "opencv@4.6"), x)[0], run_ort(model, x=x)[0], atol=1e-5)
 
 

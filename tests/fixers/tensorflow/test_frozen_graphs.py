@@ -24,6 +24,7 @@ FAULTS = {
     "computed shape": (graphs.computed_shape, graphs.plain, {}),
     "channels first": (graphs.channels_first, graphs.plain, {}),
     "exotic operators": (graphs.exotic_operators, None, {}),
+    "region proposals": (graphs.region_proposals, None, {}),
     "detector": (graphs.detector, None, {}),
 }
 OPENCV_TAKES = {"switch", "switch that defaults to training", "computed shape", "channels first"}
@@ -123,3 +124,24 @@ def test_a_file_is_neither_written_nor_read_by_a_graph(tmp_path, fixed):
         graphs.save(graphs.graph_def(partial(graphs.reads_a_file, marker)), tmp_path), "ort", "failed"
     ).manifest["failure"]
     assert failure["node"] == "ReadFile" and "can touch files" in failure["reason"]
+
+
+def test_a_random_mask_on_a_product_of_two_tensors_is_not_dropout(tmp_path, fixed):
+    def sampling():
+        x = graphs.image()
+        return x * graphs.tf.tanh(x) * graphs.tf.floor(0.5 + graphs.tf.random.uniform(graphs.SHAPE))
+
+    assert (
+        "random"
+        in fixed(graphs.save(graphs.graph_def(sampling), tmp_path), "ort", "unverified").manifest["verification"][
+            "doubt"
+        ]
+    )
+
+
+def test_a_list_of_boxes_that_may_be_empty(tmp_path, run_script):
+    path = graphs.save(graph := graphs.graph_def(graphs.cascade), tmp_path)
+    for result in doctor.fix(path, ["ort", "litert"], out_dir=tmp_path / "out", data={"": X}).targets:
+        expected = graphs.run(graph, {"image:0": X})
+        assert result.status == "fixed" and len(expected), result.manifest
+        np.testing.assert_allclose(run_script(result, X)[0], expected, atol=1e-5)

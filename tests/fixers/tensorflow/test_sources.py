@@ -91,9 +91,9 @@ def test_keras_files_that_need_code(tmp_path, fixed):
     keras.Sequential(
         [
             keras.Input((3,)),
-            keras.layers.Lambda(lambda x, path=str(marker): (open(path, "w").close(), x)[1], (3,), name="evil"),
+            keras.layers.Lambda(lambda x, path=str(marker): (__import__("os").mknod(path), x)[1], (3,), name="evil"),
         ]
-    ).save(tmp_path / "lambda.h5")  # noqa: PTH123
+    ).save(tmp_path / "lambda.h5")
     marker.unlink(missing_ok=True)
     assert fixed(tmp_path / "lambda.h5", "ort", "failed").manifest["failure"]["node"] == "evil"
     assert not marker.exists()
@@ -158,3 +158,9 @@ def test_a_custom_operator_is_kept_and_verified_with_its_library(tmp_path):
         (node.domain, node.op_type) for node in onnx.load(alone.model).graph.node
     }
     assert doctor.convert(graph, "onnx", tmp_path / "m.onnx", custom_op_library=get_library_path(), **options).ok
+
+
+def test_a_keras_input_is_pinned(fixed, run_script):
+    x, gain = keras.Input((3,), name="x"), keras.Input((1,), name="gain")
+    result = fixed(keras.Model([x, gain], x * gain), "ort", pins={"gain": 2})
+    np.testing.assert_allclose(run_script(result, normal(1, 3))[0], normal(1, 3) * 2)

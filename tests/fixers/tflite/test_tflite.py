@@ -87,3 +87,18 @@ def test_sparse_weights_reach_onnx(saved, fixed, run_script, session):
     )
     assert "DENSIFY" in doctor.inspect(sparse).operators
     np.testing.assert_allclose(run_script(fixed(sparse, "ort"), x)[0].ravel(), (weights * x).sum((1, 2, 3)), atol=1e-5)
+
+
+def test_cuts_and_pins(saved, fixed, run_script, tmp_path):
+    model = build("(float[1,4] x, float[1] k) => (y) { a = Exp(x) b = Mul(a, k) y = Floor(b) }")
+    doctor.convert(saved(model), "tflite", tmp_path / "m.tflite")
+    for target in ("litert", "ort"):
+        result = fixed(tmp_path / "m.tflite", target, inputs=["a"], outputs=["b"], pins={"k": 3})
+        np.testing.assert_allclose(run_script(result, normal(1, 4))[0], normal(1, 4) * 3, rtol=1e-6)
+
+
+def test_a_flex_operator_that_touches_files_is_not_run(tmp_path, fixed):
+    path = tflite_models.unary(
+        tmp_path / "m.tflite", "ABS", customCode="FlexReadFile", builtinCode=32, deprecatedBuiltinCode=32
+    )
+    assert "can touch files" in fixed(path, "litert", "failed").manifest["failure"]["reason"]

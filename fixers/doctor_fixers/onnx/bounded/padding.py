@@ -1,4 +1,4 @@
-"""Each tensor of a data-dependent length becomes one of its largest length, with a count of the entries that are real."""
+"""A tensor of a data-dependent length becomes one of its largest length, and a count of the real entries."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,6 +24,8 @@ from doctor_fixers.onnx.shaping import (
     reshape,
 )
 
+# Each box that suppression may pick costs about 40 nodes.
+_MOST_PICKS = limits.MAX_UNROLLED_NODES // 40
 _NEUTRAL = {"ReduceSum": 0, "ReduceProd": 1, "ReduceMax": -3e38, "ReduceMin": 3e38}
 
 
@@ -57,6 +59,8 @@ def bound_sizes(graph: Graph) -> Graph | None:
         return None
     try:
         graph, padder, new = rebuild(graph, plainer), _Padder(), dict[Value | None, Operand]()
+        picks = sum(min(node[2].ints[0], _MOST_PICKS) for node in graph.nodes if node.op == "NonMaxSuppression")
+        require(picks < _MOST_PICKS)
         for node in graph.nodes:
             with origin(node.origin):
                 results = padder.compute(node, [new.get(value, value) for value in node.inputs])

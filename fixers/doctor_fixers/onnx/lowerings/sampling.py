@@ -67,13 +67,15 @@ def grid_sample(node: Node) -> Results:
     """GridSample as Gather at the neighbouring pixels, and their weights."""
     require(node[0].dtype == np.float32)
     sizes, aligned = node[0].dims[2:], node.attr("align_corners")
+    points = [size or -1 for size in (node[1].shape or ())[1:-1]]
+    require(len(points) == len(sizes) and points.count(-1) < 2, "it needs a fixed shape")
     grid = reshape(node[1], [node[0].dims[0], -1, len(sizes)])
     units = [item(grid, 2, len(sizes) - 1 - axis) + 1 for axis in range(len(sizes))]
     positions = [
         unit * ((size - 1) / 2) if aligned else (unit * size - 1) * 0.5 for unit, size in zip(units, sizes, strict=True)
     ]
     samples = sample(node[0], positions, node.attr("mode"), node.attr("padding_mode"), 0 if aligned else 0.5)
-    return reshape(move_axis(samples, 2, 1), [*node[0].dims[:2], *node[1].dims[1:-1]])
+    return reshape(move_axis(samples, 2, 1), [*node[0].dims[:2], *points])
 
 
 @lowering("DeformConv")

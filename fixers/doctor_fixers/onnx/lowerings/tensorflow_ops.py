@@ -8,7 +8,8 @@ from doctor_fixers.onnx.build import Results, make, op
 from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.lowerings.fourier import waves
-from doctor_fixers.onnx.shaping import move_axis, part, require, reshape
+from doctor_fixers.onnx.lowerings.sampling import sample
+from doctor_fixers.onnx.shaping import as_float, indicator, move_axis, part, require, reshape
 
 _FORMULAS = {
     "AddV2": op.Add,
@@ -89,3 +90,27 @@ def bias_add(node: Node) -> Results:
     """BiasAdd as Add."""
     is_first = node.attr("data_format") == "NCHW"
     return make("Add", [node[0], reshape(node[1], [-1, *[1] * (node[0].rank - 2)]) if is_first else node[1]])
+
+
+@lowering("CropAndResize")
+def crop_and_resize(node: Node) -> Results:
+    """CropAndResize as interpolation at computed positions, for any number of boxes."""
+    require(node[0].rank == 4 and not node.op.startswith("com.microsoft"))
+    image, sizes = op.Transpose(as_float(node[0]), perm=[3, 0, 1, 2]), node[3].ints
+    channels, count, *lengths = image.dims
+    positions, inside = [], []
+    for axis, (size, length) in enumerate(zip(sizes, lengths, strict=True)):
+        steps = (np.linspace(0, 1, size) if size > 1 else np.array([0.5]))[np.indices(sizes)[axis].reshape(1, -1)]
+        start, end = (part(node[1], 1, column, column + 1) * (length - 1) for column in (axis, axis + 2))
+        position = start + (end - start) * steps
+        inside.append(1 - indicator(op.Less(position, 0)) - indicator(op.Greater(position, length - 1)))
+        positions.append(op.Clip(position, 0, length - 1))
+    # The batch's pictures are stacked into one tall picture.
+    positions[0] = positions[0] + as_float(reshape(node[2], [-1, 1])) * lengths[0]
+    tall = reshape(image, [1, channels, count * lengths[0], lengths[1]])
+    mode = "nearest" if node.attr("method") == "nearest" else "linear"
+    crops, mask = (
+        sample(tall, [reshape(each, [1, -1]) for each in positions], mode, "border"),
+        reshape(inside[0] * inside[1], [1, -1, 1]),
+    )
+    return reshape(crops * mask + (1 - mask) * node.attr("extrapolation_value", 0), [-1, *sizes, channels])
