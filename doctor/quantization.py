@@ -10,6 +10,8 @@ from doctor.errors import UsageError
 
 DEFAULT_TOLERANCES = {"float16": 0.01, "dynamic": 0.1, "int8": 0.1, "int16x8": 0.05}
 _MOST_CHANNELS = 4096
+# Two classes this close, as a share of the range of the scores, change places at any rounding.
+_NEAR_TIE = 0.05
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,18 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Loss:
-    """`groups` has the relative RMS error of the whole output, and of each group of channels of a like size."""
+    """`groups` has the relative RMS error of the whole output, and of each group of channels of a like size.
+
+    `upsets` is the share of samples whose top class changed to one that was clearly behind.
+    """
 
     groups: Mapping[str, float]
     top1_agreement: float | None = None
+    upsets: float = 0.0
 
     @property
     def worst(self) -> float:
-        return max([*self.groups.values(), 1 - (1 if self.top1_agreement is None else self.top1_agreement)])
+        return max(*self.groups.values(), self.upsets)
 
 
 def measure_loss(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> Loss:
@@ -78,13 +84,11 @@ def measure_loss(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> Loss:
                 groups[f"{len(channels)} channels from {channels[0]} on axis {axis}"] = _relative(
                     a[:, channels], b[:, channels]
                 )
-    is_scores = (
-        want[0].ndim == 2
-        and want[0].shape[1] > 1
-        and all(np.allclose(b.sum(axis=1), 1, atol=1e-2) or b.min() < 0 for b in want)
-    )
-    agreement = np.mean(np.concatenate([a.argmax(axis=1) == b.argmax(axis=1) for a, b in pairs])) if is_scores else None
-    return Loss(groups, None if agreement is None else float(agreement))
+    if want[0].ndim != 2 or want[0].shape[1] < 2 or len({b.shape[1] for b in want}) > 1:
+        return Loss(groups)
+    chosen, scores = np.concatenate([a.argmax(axis=1) for a, _ in pairs]), np.concatenate(want)
+    behind = scores.max(axis=1) - scores[np.arange(len(scores)), chosen]
+    return Loss(groups, float(np.mean(behind == 0)), float(np.mean(behind > _NEAR_TIE * np.ptp(scores, axis=1))))
 
 
 def _kinds(columns: np.ndarray) -> np.ndarray:

@@ -150,3 +150,21 @@ def test_fixing_a_mutated_file_ends_in_a_status(originals, tmp_path_factory, dat
         assert str(error)
     else:
         assert all(bool(result.model) == (result.status != "failed") for result in results)
+
+
+def test_functions_that_multiply_and_subgraphs_that_nest_are_refused(saved):
+    model = build("(float[1] x) => (float[1] y) { y = Relu(x) }")
+    model.graph.node[0].op_type, model.graph.node[0].domain = "F0", "acme"
+    for level in range(30):
+        call = f"acme.F{level + 1}" if level < 29 else "Neg"
+        header = '<domain: "acme", opset_import: ["": 13, "acme": 1]>'
+        model.functions.append(
+            onnx.parser.parse_function(f"{header} F{level} (a) => (c) {{ b = {call}(a) c = {call}(b) }}")
+        )
+    with pytest.raises(doctor.DoctorError, match="limit of 500,000 nodes"):
+        doctor.check(saved(model), static=True)
+    graph = (nested := classifier()).graph
+    for _ in range(40):
+        graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+    with pytest.raises(doctor.DoctorError, match="deeper than 32"):
+        doctor.check(saved(nested), static=True)

@@ -150,7 +150,7 @@ def fix(
     python: Python = None,
     report: Report = None,
 ) -> tuple[Any, int]:
-    """Repair or convert a model until it runs correctly in each target.
+    """Repair or convert a model until it runs correctly.
 
     \b
     model-doctor fix model.onnx --target opencv@4.6 --input images=1x3x640x640
@@ -270,7 +270,7 @@ def compare(
     python: Python = None,
     report: Report = None,
 ) -> tuple[Any, int]:
-    """Compare two models, or one model in two runtimes: outputs, the first divergence, and latency.
+    """Compare two models, or one model in two runtimes.
 
     \b
     model-doctor compare saved_model/ model.onnx --data samples.npy
@@ -305,7 +305,7 @@ def explain(
     ] = None,
     target: Targets = None,
 ) -> tuple[Any, int]:
-    """Explain a rule, or an error message from a runtime or a converter.
+    """Explain a rule, or a runtime's error message.
 
     \b
     model-doctor explain ORT004

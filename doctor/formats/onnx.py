@@ -111,7 +111,7 @@ def read_onnx(path: Path) -> OnnxSource:
         raise UnreadableModel(f"{path} is an ONNX file that is {reason}: {error}") from error
     if not model.graph.output:
         raise UnreadableModel(f"{path} is an ONNX file with no outputs")
-    if len(model.graph.node) > limits.MAX_NODES:
+    if _inlined_size(model) > limits.MAX_NODES:
         raise UnreadableModel(f"{path} has more than the limit of {limits.MAX_NODES:,} nodes")
     if not model.opset_import and model.ir_version >= 3:
         raise UnreadableModel(f"{path} is truncated: it ends before its opset list")
@@ -160,6 +160,25 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     for root in (model.graph, *(onnx.GraphProto(node=function.node) for function in model.functions)):
         for graph in all_graphs(root):
             yield from graph.node
+
+
+def _inlined_size(model: onnx.ModelProto) -> float:
+    """Functions that call each other can stand for far more nodes than the file holds."""
+    functions = {(function.domain, function.name, function.overload): function for function in model.functions}
+    sizes: dict[tuple[str, str, str], float] = {}
+
+    def size(graph: onnx.GraphProto, depth: int) -> float:
+        total = 0.0
+        for node in (node for inner in all_graphs(graph) for node in inner.node):
+            key = node.domain, node.op_type, node.overload
+            if key in functions and key not in sizes:
+                sizes[key] = math.inf
+                if depth < limits.MAX_NESTING:
+                    sizes[key] = size(onnx.GraphProto(node=functions[key].node), depth + 1)
+            total += sizes.get(key, 1)
+        return total
+
+    return size(model.graph, 0) if functions else len(model.graph.node)
 
 
 def _all_names(model: onnx.ModelProto) -> Iterator[str | bytes]:

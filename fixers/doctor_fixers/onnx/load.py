@@ -44,7 +44,6 @@ class Loader:
         self._repaired: dict[str, list[str]] = {}
         self._hints: dict[str, onnx.TypeProto] = {}
         self._depth = 0
-        self._made = 0
 
     @property
     def steps(self) -> list[Step]:
@@ -118,9 +117,6 @@ class Loader:
             raise Unrepairable(f"it reads `{name}`, {reason}", label(users[0]), "export the model again")
 
     def _node(self, node: onnx.NodeProto, scope: Scope, references: Mapping[str, Any], used: set[str]) -> list[Value]:
-        self._made += 1
-        if self._made > limits.MAX_NODES:
-            raise Unrepairable(f"with its functions inlined, the model is past the limit of {limits.MAX_NODES:,} nodes")
         domain = standard(node.domain)
         name = f"{domain}:{node.op_type}" if domain else node.op_type
         inputs = [scope[key] if key else None for key in node.input]

@@ -21,7 +21,7 @@ from doctor_fixers.onnx import route
 from doctor_fixers.onnx.backends import OnnxBackend
 from doctor_fixers.onnx.batch import free_batch
 from doctor_fixers.onnx.cut import cut, resolve
-from doctor_fixers.onnx.graph import Graph, schema_of
+from doctor_fixers.onnx.graph import Graph, Value, schema_of
 from doctor_fixers.onnx.load import TRAINING_FIXER, load
 from doctor_fixers.onnx.probe import evaluate
 from doctor_fixers.onnx.runnable import make_runnable
@@ -61,7 +61,8 @@ class OnnxSubject(Subject):
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
         graph = self.draft.graph
-        inner = [value for node in graph.nodes for value in node.outputs]
+        varying = _varying(graph)
+        inner = [value for node in graph.nodes for value in node.outputs if value in varying]
         known = evaluate(self.session, graph, {value: feed[value.name] for value in graph.inputs}, inner)
         return [
             Tensor(v.name, v.node.origin, v.node.name, known[v], [read.name for read in v.node.variables])
@@ -83,11 +84,8 @@ class OnnxSubject(Subject):
 
     def constant_outputs(self) -> set[str]:
         graph = self._loaded[0]
-        live = set(graph.inputs)
-        for node in graph.nodes:
-            if node.op not in ("Shape", "Size") and live.intersection(node.operands):
-                live.update(node.outputs)
-        return {name for name, value in zip(graph.names, graph.outputs, strict=True) if value not in live}
+        varying = _varying(graph)
+        return {name for name, value in zip(graph.names, graph.outputs, strict=True) if value not in varying}
 
     @cached_property
     def draft(self) -> route.Draft:
@@ -160,6 +158,15 @@ class OnnxSubject(Subject):
         outputs = row_by_row(run, feed)
         self._row_by_row, self.framework = True, "ONNX Runtime, one row at a time"
         return outputs
+
+
+def _varying(graph: Graph) -> set[Value]:
+    """The values that depend on the inputs' content."""
+    varying = set(graph.inputs)
+    for node in graph.nodes:
+        if node.op not in ("Shape", "Size") and varying.intersection(node.operands):
+            varying.update(node.outputs)
+    return varying
 
 
 def _index_bounds(model: onnx.ModelProto) -> dict[str, int]:

@@ -38,7 +38,7 @@ def with_effects(layers: Sequence[Layer], graph: Graph, feed: Arrays, mode: str,
     effects = []
     for group in range(groups[-1] + 1):
         outputs = run(groups == group)[0]
-        effects.append(max(measure_loss([outputs[name]], [exact[name]]).worst for name in exact))
+        effects.append(max(max(measure_loss([outputs[name]], [exact[name]]).groups.values()) for name in exact))
     measured = [
         replace(layer, effect=effects[groups[places[layer.node]]]) if layer.node in places else layer
         for layer in layers

@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from doctor.agreement import error_between
 from doctor.candidate import Candidate, Step
 from doctor.errors import RuntimeFailure
-from doctor.formats.tensorflow_protos import GraphDef
+from doctor.formats.tensorflow_protos import DTYPES, GraphDef
 from doctor.graphdef.graph import Graph, const_array, node_of, tensor
 from doctor.ports import TO_NCHW, TO_NHWC, Binding
 from doctor.trial import Trial
@@ -41,13 +41,8 @@ def simplified(frozen: Frozen, trial: Trial) -> Frozen:
         ]:
             del node.attr[key]
         # OpenCV does not fill up a constant that is stored as one repeated value.
-        if (
-            node.op == "Const"
-            and (array := const_array(node)) is not None
-            and array.size > 1
-            and array.dtype.kind in "fi"
-            and "q" not in str(Graph(GraphDef(node=[node])).dtype(node.name))
-        ):
+        is_plain = node.op == "Const" and DTYPES.get(node.attr["dtype"].type) in ("float32", "int32")
+        if is_plain and (array := const_array(node)) is not None and array.size > 1:
             become_const(node, array)
     step = Step("fold-constants", "folded constants and size computations, and sorted the nodes")
     return replace(frozen, piece=replace(piece, proto=proto).pruned(), steps=(*frozen.steps, step))

@@ -42,11 +42,8 @@ def prepare(cut: Piece, variables: Mapping[str, np.ndarray], worker: Worker) -> 
     piece, steps, states = cut.pruned(), list[Step](), list[State]()
     steps += take_decided_branches(piece)
     piece = piece.pruned()
-    if any(
-        node.op.endswith("PartitionedCall") or node.op in Graph(piece.proto).functions
-        for node in piece.proto.node
-        if piece.proto.library.function
-    ):
+    functions = Graph(piece.proto).functions
+    if any(node.op.endswith("PartitionedCall") or node.op in functions for node in piece.proto.node):
         screen(piece)
         try:
             inlined = worker.call(

@@ -13,8 +13,8 @@ from doctor_fixers.convert.to_onnx import OnnxDrafts
 from doctor_fixers.convert.to_tflite import convert_to_tflite
 from doctor_fixers.onnx import route
 from doctor_fixers.tensorflow import opencv_route
-from doctor_fixers.tensorflow.open_lengths import accumulate_in_loop, open_empty_branches
 from doctor_fixers.tensorflow.eight_bit import compute_in_float
+from doctor_fixers.tensorflow.open_lengths import accumulate_in_loop, open_empty_branches
 from doctor_fixers.tensorflow.prepare import Frozen
 
 
