@@ -119,6 +119,8 @@ def downgrade(node: Node, opset: int) -> tuple[str, Inputs, dict[str, Any]]:
             raise Decline(f"before opset 13, {name} cannot work on one inner axis")
     elif name == "Gemm" and opset < 11 and not node.input(2):
         inputs = [node[0], node[1], constant(np.zeros(node.output.dim(1), node[0].dtype))]
+    elif name == "Mod" and opset < 28 and node[0].is_float and not node.attr("fmod"):
+        raise Decline("before opset 28, Mod on floats keeps the sign of the dividend")
     elif name == "GroupNormalization" and opset < 21:
         raise Decline("before opset 21, GroupNormalization has one scale for each group")
     while inputs and inputs[-1] is None and len(inputs) > schema.min_input:

@@ -44,8 +44,8 @@ class Stuck(Exception):
         if failure.inside:
             node, failure = failure.inside.node, failure.inside.failure
         super().__init__(f"{node}: {failure.outcome}")
-        self.node = node
-        self.failure = failure
+        self.node: Node = node
+        self.failure: Failure = failure
 
 
 Plan = Lowering | Failure | None

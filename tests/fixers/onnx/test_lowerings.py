@@ -172,6 +172,8 @@ def test_every_lowering_keeps_the_numbers(session):
             np.isfinite(array).all() for array in feeds.values() if array.dtype.kind == "f"
         ):
             continue
+        if node.op == "MeanVarianceNormalization" and np.isnan(expected[0]).all():
+            continue  # On a constant input ONNX Runtime lacks the definition's epsilon.
         for lowering in lowerings_for(node):
             try:
                 results = dict(zip(node.outputs, lowering.apply(node), strict=True))

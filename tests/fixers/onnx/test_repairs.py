@@ -198,3 +198,11 @@ def test_a_dynamically_quantised_lstm(saved, fixed, run_ort, run_script):
     np.testing.assert_allclose(
         run_script(fixed(saved(model), "litert", tolerance=0.05), x)[0], run_ort(model, x=x)[0], atol=0.01
     )
+
+
+@pytest.mark.parametrize("target", ["ort@1.16", "opencv@4.6"])
+def test_float_remainder_keeps_the_sign_of_the_divisor(target, saved, run_script, tmp_path):
+    path = saved(build("(float[1,3,8,10] x) => (y) { y = Mod(x, k) }", 28, k=np.float32(-0.7)))
+    assert doctor.check(path, [target]).targets[0].verdict == "broken"
+    [result] = doctor.fix(path, [target], out_dir=tmp_path / "out").targets
+    np.testing.assert_allclose(run_script(result, X)[0], np.mod(X, np.float32(-0.7)), atol=1e-5)

@@ -66,3 +66,11 @@ def lp_norm(node: Node) -> Results:
     """LpNormalization from a reduction. A zero vector stays zero."""
     reduce = op.ReduceL1 if node.attr("p") == 1 else op.ReduceL2
     return node[0] / op.Max(reduce(node[0], [node.attr("axis")]), 1e-30)
+
+
+@lowering("MeanVarianceNormalization")
+def mean_variance_norm(node: Node) -> Results:
+    """MeanVarianceNormalization from centred values."""
+    axes = list(node.attr("axes"))
+    centred = node[0] - op.ReduceMean(node[0], axes)
+    return centred / (op.Sqrt(op.ReduceMean(centred * centred, axes)) + 1e-9)

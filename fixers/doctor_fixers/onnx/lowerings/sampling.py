@@ -1,4 +1,4 @@
-"""GridSample and DeformConv: interpolation at computed positions, as Gather and weights."""
+"""GridSample, its grid, and DeformConv: interpolation at computed positions, as Gather and weights."""
 
 import functools
 import itertools
@@ -96,3 +96,13 @@ def deformable_convolution(node: Node) -> Results:
     columns = reshape(move_axis(samples, 2, 1), [batch, groups, channels // groups * taps, -1])
     result = reshape(reshape(node[1], [groups, filters // groups, -1]) @ columns, [batch, filters, *out])
     return result + per_channel(node[3], result.rank) if node.input(3) else result
+
+
+@lowering("AffineGrid")
+def affine_grid(node: Node) -> Results:
+    """AffineGrid as one product with the untransformed grid."""
+    batch, _, *sizes = node[1].ints
+    axes = [np.linspace(-1, 1, size) * (1 if node.attr("align_corners") else 1 - 1 / size) for size in sizes]
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(sizes)]).reshape(len(sizes) + 1, -1)
+    moved = op.MatMul(reshape(node[0], [-1, len(sizes) + 1]), points.astype(node[0].dtype))
+    return reshape(move_axis(reshape(moved, [batch, len(sizes), -1]), 1, 2), [batch, *sizes, len(sizes)])
