@@ -35,6 +35,13 @@ def has_nan(array: np.ndarray) -> bool:
     return array.dtype.kind == "f" and bool(np.isnan(array).any())
 
 
+def is_rounding_noise(array: np.ndarray) -> bool:
+    """Tiny values in steps of float32's rounding at 1/2: what is left when a fast sigmoid cancels to almost zero."""
+    if array.dtype != np.float32 or not 0 < np.abs(array).max(initial=0) < 2**-12:
+        return False
+    return not (array * 2**25 % 1).any()
+
+
 def varies(values: Sequence[np.ndarray], error: float = 0.0) -> bool:
     """Whether an output moves with the input by clearly more than `error`, so that a constant would not pass."""
     return any(error_between(other, values[0]) > max(2 * error, _LEAST_SPREAD) for other in values[1:])

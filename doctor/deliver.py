@@ -51,6 +51,8 @@ def attempt(
     if not found:
         content = manifest.failure(target, source.name, trial.culprit, trial.tried)
         content["failure"]["later_release"] = _later_release(source, evidence.subject.hints, target)
+        if evidence.shape_advice:
+            content["failure"]["reason"] += f"; {evidence.shape_advice}"
         reproducer = trial.culprit and trial.culprit.reproducer
         return content, {content["failure"]["reproducer"]: reproducer} if reproducer else {}
     folder = found[0].folder

@@ -11,7 +11,7 @@ from doctor.ports import Port
 
 _FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 # 0 stands for the usual size at that rank.
-_SIDES = (0, 256, 32, 640, 40, 48, 80, 28, 512, 16000)
+_SIDES = (0, 256, 32, 40, 48, 80, 28, 512, 640, 16000)
 _MASK = re.compile(r"mask", re.IGNORECASE)
 _LENGTH = re.compile(r"len(s|gths?)?(\b|_)", re.IGNORECASE)
 _RATE = re.compile(r"(^|_|/)(sr|rate)\b", re.IGNORECASE)
@@ -20,10 +20,12 @@ _SEGMENT = re.compile(r"type_ids|segment", re.IGNORECASE)
 
 def guess_shapes(ports: Sequence[Port], known: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
     """Shapes for the open dimensions, likeliest first. The reference decides which the model takes."""
-    batch = next((known[port.name][0] for port in ports if port.name in known and (port.shape or (0,))[0] is None), 1)
+    given = [known[port.name][0] for port in ports if port.name in known and (port.shape or (0,))[0] is None]
+    # An open first axis may be time and not a batch, and then one step is too short.
+    batches = given[:1] or [1, 256]
     seen = []
     # Few axes and channels first: TensorFlow takes extra ones for batches and groups, so it would accept too many.
-    for rank, channels, side in itertools.product((2, 3, 4, 1), (1, 3), _SIDES):
+    for batch, rank, channels, side in itertools.product(batches, (2, 3, 4, 1), (1, 3), _SIDES):
         shapes = {port.name: known.get(port.name) or _fill(port, batch, rank, channels, side) for port in ports}
         if shapes not in seen and all(np.prod(shape, dtype=float) <= 2**24 or not side for shape in shapes.values()):
             seen.append(shapes)
@@ -49,7 +51,7 @@ def other_shapes(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> Iterator
     for changes in (lambda axis: True, lambda axis: axis > 0, lambda axis: axis in (1, 2), lambda axis: axis == 0):
         resized = {
             port.name: tuple(
-                _second_size(size, axis) if changes(axis) and (port.shape is None or port.shape[axis] is None) else size
+                _second_size(size, axis) if changes(axis) and _is_free(port, shapes[port.name], axis) else size
                 for axis, size in enumerate(shapes[port.name])
             )
             for port in ports
@@ -57,6 +59,12 @@ def other_shapes(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> Iterator
         if resized not in seen:
             seen.append(resized)
             yield resized
+
+
+def _is_free(port: Port, shape: Shape, axis: int) -> bool:
+    # TensorFlow takes extra channels for groups, so it would accept a picture that the model was never meant for.
+    is_channels = len(shape) == 4 and axis in (1, 3) and shape[axis] <= 4
+    return (port.shape is None or port.shape[axis] is None) and not is_channels
 
 
 def _second_size(size: int, axis: int) -> int:

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from doctor import limits
-from doctor.agreement import error_between, has_nan, varies
+from doctor.agreement import error_between, has_nan, is_rounding_noise, varies
 from doctor.data import by_input, load_samples
 from doctor.draws import draw, guess_shapes, other_shapes
 from doctor.errors import RuntimeFailure, Unrepairable, UsageError
@@ -42,6 +42,7 @@ class Evidence:
         self.tolerance = DEFAULT_TOLERANCE if subject.hints.tolerance is None else subject.hints.tolerance
         self.no_reference: Exception | None = None
         self.random_outputs: set[str] = set()
+        self.shape_advice: str | None = None
         self._rng = np.random.default_rng(0)
         self._turns = itertools.count()
         self._data = load_samples(subject)
@@ -119,6 +120,11 @@ class Evidence:
             except Unrepairable:
                 break
             return shapes
+        else:
+            if len(guesses) > 1:
+                self.shape_advice = (
+                    "the source took none of the shapes that were guessed: give one with --input NAME=SHAPE"
+                )
         return guesses[0]
 
     def _first_batch(self) -> Batch:
@@ -132,7 +138,13 @@ class Evidence:
         self.random_outputs = {name for name in again if error_between(again[name], once[0][name]) > 1e-5}
         if self.subject.states:
             return self._batch([first], _SEARCH_SAMPLES, self.shapes)
+        if self._says_nothing(once[0]) and (others := self._batch([], _SEARCH_SAMPLES, self.shapes, attempts=8)).feeds:
+            return others
         return Batch([first], once) + self._batch([], _SEARCH_SAMPLES - 1, self.shapes)
+
+    def _says_nothing(self, outputs: Arrays) -> bool:
+        """A guessed input that leaves the model all but silent. The user's own data always counts."""
+        return not self._data and any(map(is_rounding_noise, outputs.values()))
 
     def _supplied(self) -> list[Arrays]:
         count = max(map(len, self._data.values()), default=0)
@@ -165,5 +177,5 @@ class Evidence:
                 outputs = self.subject.evaluate([feed])[0]
             except RuntimeFailure:
                 continue
-            if not any(map(has_nan, outputs.values())):
+            if not any(map(has_nan, outputs.values())) and not self._says_nothing(outputs):
                 yield feed, outputs

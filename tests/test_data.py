@@ -7,6 +7,7 @@ from doctor import registry
 from doctor.api import open_model
 from doctor.data import load_samples
 from doctor.evidence import Evidence
+from fixtures import graphs
 from fixtures.onnx_models import build, classifier, normal
 
 
@@ -64,3 +65,23 @@ def test_generated_inputs_suit_their_use(subject):
     assert max(feed["ids"].max() for feed in feeds) == 49
     assert {tuple(feed["mask"][0]) for feed in feeds} == {(1,) * 8, (1,) * 6 + (0,) * 2}
     assert {feed["length"].item() for feed in feeds} == {8}
+
+
+def test_an_open_first_axis_may_be_time(saved, fixed):
+    text = "(float[T,4] x) => (y) { t = Transpose(x) u = Unsqueeze(t, first) y = Conv(u, w) }"
+    fixed(saved(build(text, first=[0], w=normal(2, 4, 5))), "ort", "ok")
+
+
+def test_a_failure_says_when_no_guessed_shape_fitted(saved, fixed):
+    path = saved(build("(float[1,N] x) => (y) { y = Reshape(x, to) }", to=[7, 11]))
+    assert "--input NAME=SHAPE" in fixed(path, "litert", "failed").manifest["failure"]["reason"]
+    fixed(path, "litert", inputs={"x": (1, 77)})
+
+
+def test_a_second_size_keeps_the_channels(tmp_path, fixed):
+    def upscaler():
+        x = graphs.tf.placeholder(graphs.tf.float32, None, "image")
+        return graphs.tf.nn.conv2d(x, normal(3, 3, 1, 4), 1, "SAME")
+
+    (path := tmp_path / "model.pb").write_bytes(graphs.graph_def(upscaler).SerializeToString())
+    assert not fixed(path, "ort").manifest["limits"]

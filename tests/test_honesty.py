@@ -87,3 +87,14 @@ def test_a_free_dimension_was_run_at_two_sizes(saved, fixed):
 )
 def test_what_is_not_finite_must_match_exactly(got, want, agree):
     assert (error_between(np.float32(got), np.float32(want)) < 1e-3) == agree
+
+
+def test_rounding_noise_from_a_guessed_input_is_no_evidence(saved, fixed):
+    model = build(
+        "(float[1,200] x) => (y) { a = Mul(x, k) b = Sub(a, far) y = Sigmoid(b) }",
+        k=np.float32(0.1),
+        far=np.float32(13),
+    )
+    assert fixed(saved(model), "ort", "ok").manifest["verification"]["samples"] >= 3
+    silent = build("(float[1,200] x) => (y) { a = Tanh(x) b = Sub(a, far) y = Sigmoid(b) }", far=np.float32(13))
+    fixed(saved(silent), "ort", "unverified")

@@ -171,7 +171,8 @@ class _Job:
             if seconds > 1.1 * float_seconds
             else ""
         )
-        step = Step("quantize", f"quantised to {recipe.mode}, with {len(kept)} layers in float", tuple(kept), limit)
+        in_float = f", with {len(kept)} of its layers in float" if kept else ""
+        step = Step("quantize", f"quantised to {recipe.mode}{in_float}", tuple(kept), limit)
         details = {
             "mode": recipe.mode,
             "float_layers": kept,
