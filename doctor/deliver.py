@@ -1,5 +1,6 @@
 """Runs a job for each target, and writes its folder: the model, the manifest and the code that calls it."""
 
+import re
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ from doctor.verify import Proof
 
 Job = Callable[[Trial], tuple[Candidate, Proof] | None]
 Files = dict[str, Path | str]
+_QUANTISED = re.compile("quant|qlinear|integer", re.IGNORECASE)
 
 
 def gather_evidence(source: Source, hints: Hints, session: Session) -> Evidence | Culprit:
@@ -51,13 +53,28 @@ def attempt(
     if not found:
         content = manifest.failure(target, source.name, trial.culprit, trial.tried)
         content["failure"]["later_release"] = _later_release(source, evidence.subject.hints, target)
-        if evidence.shape_advice:
-            content["failure"]["reason"] += f"; {evidence.shape_advice}"
+        content["failure"]["advice"] = _advice(evidence, content["failure"])
         reproducer = trial.culprit and trial.culprit.reproducer
         return content, {content["failure"]["reproducer"]: reproducer} if reproducer else {}
     folder = found[0].folder
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     return manifest.success(trial, *found), {path.relative_to(folder).as_posix(): path for path in files}
+
+
+def _advice(evidence: Evidence, failure: dict[str, Any]) -> str:
+    """An option that the user left out comes first, where its default may be what failed."""
+    source, hints = evidence.subject.source, evidence.subject.hints
+    if evidence.refused_guesses and not failure["advice"]:
+        return "the source took none of the shapes that were guessed: give one with --input NAME=SHAPE"
+    if (
+        hints.tolerance is None
+        and "wrong numbers" in failure["reason"]
+        and any(map(_QUANTISED.search, source.summary(hints).operators))
+    ):
+        return (
+            "the source is quantised, and runtimes round differently: state the error that you accept with --tolerance"
+        )
+    return failure["advice"]
 
 
 def _later_release(source: Source, hints: Hints, target: Target) -> str | None:

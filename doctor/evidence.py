@@ -42,7 +42,7 @@ class Evidence:
         self.tolerance = DEFAULT_TOLERANCE if subject.hints.tolerance is None else subject.hints.tolerance
         self.no_reference: Exception | None = None
         self.random_outputs: set[str] = set()
-        self.shape_advice: str | None = None
+        self.refused_guesses = False
         self._rng = np.random.default_rng(0)
         self._turns = itertools.count()
         self._data = load_samples(subject)
@@ -121,10 +121,7 @@ class Evidence:
                 break
             return shapes
         else:
-            if len(guesses) > 1:
-                self.shape_advice = (
-                    "the source took none of the shapes that were guessed: give one with --input NAME=SHAPE"
-                )
+            self.refused_guesses = len(guesses) > 1
         return guesses[0]
 
     def _first_batch(self) -> Batch:

@@ -74,7 +74,7 @@ def test_an_open_first_axis_may_be_time(saved, fixed):
 
 def test_a_failure_says_when_no_guessed_shape_fitted(saved, fixed):
     path = saved(build("(float[1,N] x) => (y) { y = Reshape(x, to) }", to=[7, 11]))
-    assert "--input NAME=SHAPE" in fixed(path, "litert", "failed").manifest["failure"]["reason"]
+    assert "--input NAME=SHAPE" in fixed(path, "litert", "failed").manifest["failure"]["advice"]
     fixed(path, "litert", inputs={"x": (1, 77)})
 
 
