@@ -94,3 +94,9 @@ def test_a_quantisation_aware_graph_needs_no_calibration(tmp_path, run_script):
     ).targets
     assert result.status == "fixed", result.manifest
     assert measure_loss(run_script(result, x[0]), [graphs.run(graph, {"image:0": x[0]})]).worst < 0.05
+
+
+def test_a_loss_larger_than_the_signal_is_unverified(quantized):
+    """Beside its offset the output barely moves, so a constant would be within the tolerance too."""
+    model = build(f"(float[N,3,8,10] x) => (y) {{ {BODY} y = Add(g, offset) }}", **WEIGHTS, offset=np.float32(1e5))
+    assert quantized("int8", "ort", model).status == "unverified"

@@ -194,7 +194,7 @@ class _Job:
                 for layer in self.layers[:_LAYERS_REPORTED]
             ],
         }
-        doubt = evidence.doubt([self.tuning, self.proof], {})
+        doubt = evidence.doubt([self.tuning, self.proof], errors)
         proof = Proof(
             Outcome("works", "", errors, seconds),
             doubt,

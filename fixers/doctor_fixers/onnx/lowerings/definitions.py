@@ -25,8 +25,7 @@ def fold_constants(node: Node) -> Results:
 @lowering(ANY, stage=Stage.LIMITING)
 def expand_definition(node: Node) -> Results:
     """An operator as the function that ONNX defines it by."""
-    # ONNX takes that variance as E[x²] - E[x]², which rounding can make negative.
-    if not (schema := schema_of(node.op)) or node.bodies or node.op == "MeanVarianceNormalization":
+    if not (schema := schema_of(node.op)) or node.bodies:
         return None
     attrs, function = {**defaults_of(node.op), **node.attrs}, onnx.FunctionProto()
     if schema.has_context_dependent_function:  # type: ignore[attr-defined]
