@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from doctor.ports import Arrays
+from doctor.rankings import Ranking
+
 # Keeps rounding noise on an output that is all but zero from counting as a large relative error.
 _FLOOR = 1e-4
 _LEAST_SPREAD = 1e-5
@@ -29,6 +32,17 @@ def error_between(got: np.ndarray, want: np.ndarray) -> float:
     with np.errstate(all="ignore"):
         error = float(np.abs(got - want).max(initial=0) / (np.abs(want).max(initial=0) + _FLOOR))
     return math.inf if math.isnan(error) else error
+
+
+def errors_of(got: Arrays, want: Arrays, tolerance: float) -> dict[str, float] | None:
+    """Each output's error. None if a near tie in a ranked list makes this input no test."""
+    errors = {name: error_between(got[name], value) for name, value in want.items()}
+    if not tolerance < max(errors.values(), default=0) < math.inf:
+        return errors
+    ranking = Ranking(got, want, tolerance)
+    errors = {name: error_between(value, want[name]) for name, value in ranking.reordered().items()}
+    wrong = [name for name, error in errors.items() if error > tolerance]
+    return None if wrong and ranking.is_toss_up(wrong) else errors
 
 
 def has_nan(array: np.ndarray) -> bool:

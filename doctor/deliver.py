@@ -58,7 +58,8 @@ def attempt(
         return content, {content["failure"]["reproducer"]: reproducer} if reproducer else {}
     folder = found[0].folder
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return manifest.success(trial, *found), {path.relative_to(folder).as_posix(): path for path in files}
+    entries, more = evidence.subject.companions(trial) if job is repair and not goal else ({}, {})
+    return manifest.success(trial, *found) | entries, {p.relative_to(folder).as_posix(): p for p in files} | dict(more)
 
 
 def _advice(evidence: Evidence, failure: dict[str, Any]) -> str:

@@ -11,12 +11,13 @@ from functools import cached_property
 import numpy as np
 
 from doctor import limits
-from doctor.agreement import error_between, has_nan, is_rounding_noise, varies
+from doctor.agreement import error_between, errors_of, has_nan, is_rounding_noise, varies
 from doctor.data import by_input, load_samples
 from doctor.draws import draw, guess_shapes, other_shapes
 from doctor.errors import RuntimeFailure, Unrepairable, UsageError
 from doctor.hints import DEFAULT_TOLERANCE, Shape
 from doctor.ports import Arrays, show_shape
+from doctor.rankings import ranking_of
 from doctor.subject import Subject
 
 _SEARCH_SAMPLES = 2
@@ -75,6 +76,17 @@ class Evidence:
                 return batch
         return None
 
+    def compare(self, got: Arrays, feed: Arrays, expected: Arrays) -> tuple[dict[str, float] | None, str | None]:
+        """Each output's error, or None for a toss-up; and a doubt, if it took the steadied source to agree."""
+        compared = expected.keys() - self.random_outputs
+        errors = errors_of(got, {name: expected[name] for name in expected if name in compared}, self.tolerance)
+        if (errors is None or max(errors.values(), default=0) > self.tolerance) and (
+            steadied := self.subject.steadied(feed)
+        ):
+            outputs, doubt = steadied
+            return errors_of(got, {name: outputs[name] for name in outputs if name in compared}, self.tolerance), doubt
+        return errors, None
+
     def doubt(self, batches: list[Batch], errors: dict[str, float]) -> str | None:
         """Why agreement on these batches proves too little, if it does."""
         if self.no_reference:
@@ -94,6 +106,9 @@ class Evidence:
         if len(flat) < len(self.subject.outputs):
             # Beside an output that moves, a count or a table of anchors may well stay the same.
             flat = [name for name in flat if expected[0][name].dtype.kind == "f"]
+            if (key := next(filter(None, map(ranking_of, expected)), None)) and key not in flat:
+                # Detectors give their counts and classes as floats.
+                flat = [name for name in flat if (expected[0][name] % 1).any() or not expected[0][name].any()]
             flat = flat and sorted(set(flat) - self.subject.constant_outputs())
         return f"`{flat[0]}` hardly changed over the inputs tried; give real ones with --data" if flat else None
 

@@ -19,6 +19,10 @@ def success(trial: Trial, candidate: Candidate, proof: Proof) -> dict[str, Any]:
     if proof.resize_failure:
         shapes = ", ".join(f"`{name}` {show_shape(shape)}" for name, shape in evidence.shapes.items())
         limits.append(f"it is right only at {shapes}; at a second size: {proof.resize_failure}")
+    if proof.outcome.toss_ups and not proof.doubt:
+        limits.append(
+            f"a near tie can change a few ranked rows, as on {proof.outcome.toss_ups} more of the inputs tried"
+        )
     example, expected = evidence.search.feeds[0], evidence.search.expected[0]
 
     def describe(port: Binding, shape: Any, arrays: dict[str, Any]) -> dict[str, Any]:

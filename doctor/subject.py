@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -87,6 +88,14 @@ class Subject(ABC):
     @abstractmethod
     def time(self, feed: Arrays, calls: int) -> list[float]:
         """The seconds of each call in the source's framework, with its default settings."""
+
+    def steadied(self, feed: Arrays) -> tuple[Arrays, str] | None:
+        """Where the source itself decides something by rounding: its outputs with that settled, and what it is."""
+        return None
+
+    def companions(self, trial: Trial) -> tuple[dict[str, Any], Mapping[str, Path]]:
+        """Further verified forms of a repaired model: their entries in the manifest, and their files."""
+        return {}, {}
 
     def release(self) -> None:  # noqa: B027
         """Free the reference's memory. It is loaded again if it is needed."""

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Literal
 
 from doctor import limits
-from doctor.agreement import error_between
 from doctor.candidate import Candidate
 from doctor.errors import RuntimeFailure, Unrepairable
 from doctor.evidence import Batch, Evidence
@@ -28,6 +27,9 @@ class Outcome:
     message: str = ""
     errors: Mapping[str, float] = field(default_factory=dict)
     seconds: float = 0.0
+    # Inputs on which a near tie chose other rows of a ranked list. They count neither for nor against.
+    toss_ups: int = 0
+    doubt: str | None = None
 
     @property
     def works(self) -> bool:
@@ -89,15 +91,19 @@ class Trial:
         except RuntimeFailure as failure:
             is_excused = self.goal.excuses(str(failure)) and "library" not in candidate.run_options
             return Outcome("not run" if is_excused else failure.kind, str(failure))
-        errors: dict[str, float] = {}
-        for got, expected in zip(results, batch.expected * rounds, strict=True):
+        errors, toss_ups, doubt = dict[str, float](), set[int](), None
+        for index, (got, expected) in enumerate(zip(results, batch.expected * rounds, strict=True)):
             for name in expected.keys() - self.evidence.random_outputs:
                 if got[name].size != expected[name].size:
                     shapes = f"{show_shape(got[name].shape)}, not {show_shape(expected[name].shape)}"
                     return Outcome("wrong numbers", f"`{name}` has shape {shapes}", {name: math.inf})
-                errors[name] = max(errors.get(name, 0), error_between(got[name], expected[name]))
+            found, own_doubt = self.evidence.compare(got, batch.feeds[index % len(batch.feeds)], expected)
+            doubt = doubt or own_doubt
+            if found is None:
+                toss_ups.add(index % len(batch.feeds))
+            errors |= {name: max(error, errors.get(name, 0)) for name, error in (found or {}).items()}
         worst = max(errors, key=errors.__getitem__, default=None)
         if worst is not None and errors[worst] > self.evidence.tolerance:
             size = f"is off by {errors[worst]:.2g} of its range" if errors[worst] < math.inf else "has NaN or infinity"
             return Outcome("wrong numbers", f"`{worst}` {size}", errors)
-        return Outcome("works", "", errors, statistics.median(seconds))
+        return Outcome("works", "", errors, statistics.median(seconds), len(toss_ups), doubt)

@@ -10,6 +10,7 @@ from doctor.trial import Outcome, Trial
 # An error this close to the tolerance may cross it on another input, so it earns more samples.
 _CLOSE = 0.25
 _EXTRA_BATCHES = 4
+_LEAST_CLEAR = 5
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,20 @@ class Verifier:
                 return Proof(outcome)
             batches.append(batch)
             outcomes.append(outcome)
-            errors = {name: max(error, errors.get(name, 0)) for name, error in outcome.errors.items()}
-            doubt = evidence.doubt(batches, errors)
+            errors |= {name: max(error, errors.get(name, 0)) for name, error in outcome.errors.items()}
+            toss_ups = sum(each.toss_ups for each in outcomes)
+            samples = sum(len(each.feeds) for each in batches[1:]) - toss_ups
+            doubt = evidence.doubt(batches, errors) or outcome.doubt
+            if toss_ups and samples < max(_LEAST_CLEAR, 2 * toss_ups):
+                doubt = (
+                    f"on {toss_ups} of {samples + toss_ups} inputs a few ranked rows differ, as they do in a near tie"
+                )
             settled = not doubt and max(errors.values(), default=0) <= _CLOSE * evidence.tolerance
-            if settled or evidence.no_reference or evidence.random_outputs:
+            if settled or outcome.doubt or evidence.no_reference or evidence.random_outputs:
                 break
-        samples = sum(len(batch.feeds) for batch in batches[1:])
         if not samples:
             doubt = doubt or "the source accepted no input beyond those that the search used"
-        proof = Proof(replace(outcomes[0], errors=errors), doubt, samples, dict(evidence.shapes))
+        proof = Proof(replace(outcomes[0], errors=errors, toss_ups=toss_ups), doubt, samples, dict(evidence.shapes))
         return proof if candidate.pinned else self._at_second_size(candidate, proof)
 
     def _at_second_size(self, candidate: Candidate, proof: Proof) -> Proof:

@@ -130,6 +130,9 @@ def _success(out: _Lines, target: TargetFix) -> None:
         changes += [f"as {port['dtype']}"] if port.get("dtype", port["source_dtype"]) != port["source_dtype"] else []
         if changes or port["name"] is None:
             out.line(f"`{port['source']}`: {', '.join(changes) or 'not used'}", "  feed: ", "bold")
+    if graph := manifest.get("text_graph"):
+        checked_on = "failure" not in graph and f"the same detections on {graph['samples']} inputs"
+        out.line(brief(checked_on or f"not written: {graph['failure']}"), "  text graph: ", "bold")
     if states := manifest.get("states"):
         out.line(
             f"{listed([state['name'] for state in states])}: zeros, then the outputs that the manifest names",

@@ -1,12 +1,11 @@
 """TensorFlow and TFLite to ONNX, through tf2onnx. What it cannot map, our lowerings do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from doctor.agreement import error_between
 from doctor.candidate import Step
 from doctor.errors import RuntimeFailure, Unrepairable
 from doctor.evidence import Evidence
@@ -15,6 +14,7 @@ from doctor.goal import Goal
 from doctor.ports import Port
 from doctor.session import Session
 from doctor_fixers.convert.complex_values import COMPLEX_OPS, split_complex
+from doctor_fixers.detection.stage import Stage, cut_out, put_back
 from doctor_fixers.onnx.build import rebuild
 from doctor_fixers.onnx.graph import Decline, Graph, Value
 from doctor_fixers.onnx.layout import sink_transposes
@@ -58,8 +58,8 @@ def draft_from_tflite(session: Session, model: Path, names: Mapping[str, str], o
 
 
 class OnnxDrafts:
-    def __init__(self, frozen: Frozen, evidence: Evidence, goal: Goal) -> None:
-        self._frozen, self._evidence, self._goal = frozen, evidence, goal
+    def __init__(self, frozen: Frozen, evidence: Evidence, goal: Goal, stages: Sequence[Stage] = ()) -> None:
+        self._frozen, self._evidence, self._goal, self._stages = frozen, evidence, goal, stages
         self._session = evidence.subject.session
         self._made: dict[tuple[bool, bool], Draft | Unrepairable] = {}
 
@@ -93,6 +93,7 @@ class OnnxDrafts:
             for p in subject.inputs
         ]
         piece, path = self._frozen.with_shapes(ports).piece, self._session.folder() / "converted.onnx"
+        piece = cut_out(piece, self._stages) if self._stages else piece
         self._session.progress("converting to ONNX")
         self._session.worker("tensorflow").call(
             "to_onnx",
@@ -105,6 +106,11 @@ class OnnxDrafts:
             fold=fold,
         )
         graph, steps = _read(path, piece.inputs, piece.outputs), list[Step]()
+        if self._stages:
+            try:
+                graph = put_back(graph, self._stages)
+            except Decline as reason:
+                raise Unrepairable(f"its suppression cannot be one operator: {reason}") from reason
         library = subject.hints.custom_op_library
         if not self._goal.custom_ops:
             graph, steps = make_runnable(graph, self._session)
@@ -128,6 +134,7 @@ class OnnxDrafts:
             known = evaluate(self._session, graph, {value: feed[value.name] for value in graph.inputs}, graph.outputs)
         except RuntimeFailure:
             return np.inf
-        got = {name: known.get(value, value.const) for name, value in zip(graph.names, graph.outputs, strict=True)}
-        compared = expected.keys() - self._evidence.random_outputs
-        return max((error_between(np.asarray(got[name]), expected[name]) for name in compared), default=0.0)
+        got = {
+            n: np.asarray(known.get(value, value.const)) for n, value in zip(graph.names, graph.outputs, strict=True)
+        }
+        return max((self._evidence.compare(got, feed, expected)[0] or {}).values(), default=0.0)

@@ -14,7 +14,7 @@ from doctor.session import Session
 from doctor.targets import Target
 from doctor_fixers.onnx import save
 from doctor_fixers.onnx.build import inline, op
-from doctor_fixers.onnx.graph import NEWEST, Graph, Node, Value
+from doctor_fixers.onnx.graph import DETECTION_LAYER, NEWEST, Graph, Node, Value
 from doctor_fixers.onnx.shaping import as_float, exact_cast, part, reshape
 from doctor_fixers.onnx.types import in_float32
 
@@ -91,6 +91,8 @@ class OnnxBackend(Backend):
             self.opset = self._choose_opset(min(max(source_opset, self._goal.opset or 0, _LEAST_OPSET), NEWEST))
 
     def objection(self, node: Node) -> str | None:
+        if node.op == DETECTION_LAYER and self.target.runtime != "opencv":
+            return "only OpenCV has this layer"
         return save.objection(node, self.opset)
 
     def write(self, graph: Graph, folder: Path) -> str:

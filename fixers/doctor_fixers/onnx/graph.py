@@ -20,6 +20,8 @@ from doctor.ports import Dims, show_shape
 NEWEST = onnx.defs.onnx_opset_version()
 # Tags. A Cast that is EXACT only ever sees values that its result type holds; nothing simplifies a KEEP node.
 EXACT, KEEP = "exact", "keep"
+# Our own operators; suppression.py defines them.
+SUPPRESS, DETECTION_LAYER = "doctor:Suppress", "doctor:DetectionOutput"
 
 
 INAPPLICABLE = "it does not apply"

@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 
 from doctor_fixers.onnx.build import make, op
-from doctor_fixers.onnx.graph import NEWEST, Decline, Node, Value, constant, defaults_of, schema_of
+from doctor_fixers.onnx.graph import (
+    DETECTION_LAYER,
+    NEWEST,
+    SUPPRESS,
+    Decline,
+    Node,
+    Value,
+    constant,
+    defaults_of,
+    schema_of,
+)
 from doctor_fixers.onnx.protos import type_string
 
 Inputs = list[Value | None]
@@ -91,8 +101,11 @@ def downgrade(node: Node, opset: int) -> tuple[str, Inputs, dict[str, Any]]:
     """The node as that opset writes it. Declines when it has no such form, and must be lowered."""
     name, attrs = node.op, dict(node.attrs)
     inputs = list(node.inputs[: len(node.inputs) - node.captures])
+    if name == SUPPRESS:
+        raise Decline("ONNX has no one operator for a detector's suppression")
     if ":" in name:
-        return name, inputs, attrs
+        # OpenCV finds a layer by its name only in the standard domain.
+        return node.name if name == DETECTION_LAYER else name, inputs, attrs
     if name == "Resize" and opset < 13:
         name, inputs, attrs = _early_resize(node, opset)
     if not (schema := schema_of(name, opset)) or schema.deprecated:

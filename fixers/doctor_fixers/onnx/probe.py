@@ -19,6 +19,7 @@ from doctor_fixers.onnx.backends import Backend
 from doctor_fixers.onnx.build import Results, rebuild
 from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
 from doctor_fixers.onnx.lowering import lowerings_for
+from doctor_fixers.onnx.suppression import with_standard_operators
 
 Known = Mapping[Value, np.ndarray]
 # Old enough for every kernel to exist, and new enough for nearly every node to be written as it is.
@@ -32,7 +33,7 @@ def evaluate(session: Session, graph: Graph, known: Known, wanted: Sequence[Valu
         return dict(known)
     piece = graph.giving(missing)
     piece = replace(piece, inputs=[value for value in piece.inputs if value in piece.users])
-    results = _run(session, piece, {value.name: known[value] for value in piece.inputs})
+    results = _run(session, with_standard_operators(piece), {value.name: known[value] for value in piece.inputs})
     return {**known, **dict(zip(missing, results, strict=True))}
 
 

@@ -1,17 +1,30 @@
 """The fewest lowerings that let the installed ONNX Runtime load a graph. Every search starts from such a graph."""
 
+from pathlib import Path
+
 from doctor.candidate import Step
 from doctor.errors import Unrepairable
 from doctor.session import Session
 from doctor.targets import parse_target
 from doctor_fixers.onnx.backends import OnnxBackend
-from doctor_fixers.onnx.graph import Graph, schema_of
+from doctor_fixers.onnx.graph import SUPPRESS, Graph, Node, schema_of
 from doctor_fixers.onnx.probe import probe
 from doctor_fixers.onnx.search import Search, Stuck
+from doctor_fixers.onnx.suppression import with_standard_operators
+
+
+class _Evaluator(OnnxBackend):
+    """Suppression stays one node, for each target to lower in its own way."""
+
+    def objection(self, node: Node) -> str | None:
+        return None if node.op == SUPPRESS else super().objection(node)
+
+    def write(self, graph: Graph, folder: Path) -> str:
+        return super().write(with_standard_operators(graph), folder)
 
 
 def make_runnable(graph: Graph, session: Session) -> tuple[Graph, list[Step]]:
-    backend = OnnxBackend(parse_target("ort"), session, max(graph.opsets.get("", 0), 21))
+    backend = _Evaluator(parse_target("ort"), session, max(graph.opsets.get("", 0), 21))
     try:
         for probing in (False, True):
             search = Search(backend, probing)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
@@ -12,6 +13,7 @@ from doctor.errors import RuntimeFailure
 from doctor.formats.tensorflow_protos import DTYPES, GraphDef
 from doctor.graphdef.graph import Graph, const_array, node_of, tensor
 from doctor.ports import TO_NCHW, TO_NHWC, Binding
+from doctor.session import Session
 from doctor.trial import Trial
 from doctor_fixers.tensorflow.edit import become_const, drop_control_inputs, rewire
 from doctor_fixers.tensorflow.interface import Piece
@@ -23,12 +25,10 @@ _NEWER_ATTRIBUTES = ("U", "exponential_avg_factor", "grad_a", "grad_b")
 CONTROL_FLOW = ("Enter", "Switch", "While", "StatelessWhile", "If", "StatelessIf")
 
 
-def simplified(frozen: Frozen, trial: Trial) -> Frozen:
+def simplified(piece: Piece, session: Session) -> Piece:
     """Constants folded, Identity nodes gone, and operators under their older names."""
-    piece = frozen.piece.pruned()
-    if any(node.op in CONTROL_FLOW for node in piece.proto.node):
-        return frozen
-    folded = trial.session.worker("tensorflow").call("optimise", graph=piece.proto.SerializeToString(), keep=piece.ends)
+    piece = piece.pruned()
+    folded = session.worker("tensorflow").call("optimise", graph=piece.proto.SerializeToString(), keep=piece.ends)
     proto = GraphDef.FromString(folded)
     drop_control_inputs(proto)
     ends = set(piece.ends)
@@ -44,27 +44,30 @@ def simplified(frozen: Frozen, trial: Trial) -> Frozen:
         is_plain = node.op == "Const" and DTYPES.get(node.attr["dtype"].type) in ("float32", "int32")
         if is_plain and (array := const_array(node)) is not None and array.size > 1:
             become_const(node, array)
-    step = Step("fold-constants", "folded constants and size computations, and sorted the nodes")
-    return replace(frozen, piece=replace(piece, proto=proto).pruned(), steps=(*frozen.steps, step))
+    return replace(piece, proto=proto).pruned()
+
+
+def write_graph(proto: Any, folder: Path, with_text_graph: bool) -> None:
+    (folder / "model.pb").write_bytes(proto.SerializeToString())
+    if with_text_graph:
+        layers = GraphDef(node=[node for node in proto.node if node.op != "Const"])
+        (folder / "graph.pbtxt").write_text(text_format.MessageToString(layers))
 
 
 def candidates(frozen: Frozen, trial: Trial, with_text_graph: bool, pinned: bool) -> Iterator[Candidate]:
     if frozen.states or any(node.op in CONTROL_FLOW for node in frozen.piece.proto.node):
         return
-    frozen = simplified(frozen, trial)
-    proto, folder, steps = frozen.piece.proto, trial.session.folder(), frozen.steps
-    (folder / "model.pb").write_bytes(proto.SerializeToString())
+    piece, folder = simplified(frozen.piece, trial.session), trial.session.folder()
+    steps = (*frozen.steps, Step("fold-constants", "folded constants and size computations, and sorted the nodes"))
+    write_graph(piece.proto, folder, with_text_graph)
     if with_text_graph:
-        (folder / "graph.pbtxt").write_text(
-            text_format.MessageToString(GraphDef(node=[n for n in proto.node if n.op != "Const"]))
-        )
         steps += (
             Step("rewrite-text-graph", "wrote the text graph again, without the constants that the binary one holds"),
         )
     written = Candidate(
         folder, "model.pb", (), (), "graph.pbtxt" if with_text_graph else None, steps=steps, pinned=pinned
     )
-    candidate = bound_for_opencv(written, frozen.piece, trial)
+    candidate = bound_for_opencv(written, piece, trial)
     if trial.run(candidate, f"a cleaned frozen graph{' at a fixed shape' if pinned else ''}").works:
         yield candidate
 

@@ -1,9 +1,10 @@
 """A frozen graph, text graph, checkpoint or SavedModel: TensorFlow with its optimisers off is the reference."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from doctor.ports import Arrays, Port
 from doctor.session import Session
 from doctor.subject import Subject, Tensor
 from doctor.trial import Trial
+from doctor_fixers.detection.companion import companion
+from doctor_fixers.detection.crops import KEEP_CROPS_INSIDE, UNSTEADY
 from doctor_fixers.tensorflow.edit import pruned
 from doctor_fixers.tensorflow.interface import Piece, cut
 from doctor_fixers.tensorflow.opencv_route import CONTROL_FLOW, bound_for_opencv
@@ -44,7 +47,7 @@ class TensorFlowSubject(Subject):
         self.frozen: Frozen = replace(frozen, steps=(*steps, *frozen.steps))
         self.states = list(frozen.states)
         self._routes = Routes(self, self.frozen)
-        self._opened_at = 0
+        self._opened_at = self._steadied_at = 0
 
     def input_named(self, name: str) -> Port | None:
         keys = {other: key for key, other in self._view.inputs.items()}
@@ -55,6 +58,15 @@ class TensorFlowSubject(Subject):
         if self._opened_at != self._worker.starts:
             self._open(piece)
         return self._evaluate(piece, feeds)
+
+    def steadied(self, feed: Arrays) -> tuple[Arrays, str] | None:
+        frozen = self._routes.convertible
+        if frozen.states or all(step.fixer != KEEP_CROPS_INSIDE for step in frozen.steps):
+            return None
+        if self._steadied_at != self._worker.starts:
+            self._worker.call("open_graph", key="steadied", graph=frozen.piece.proto.SerializeToString(), variables={})
+            self._steadied_at = self._worker.starts
+        return self._evaluate(frozen.piece, [feed], "steadied")[0], UNSTEADY
 
     def untouched(self, trial: Trial) -> Candidate | None:
         if self.hints.pins:
@@ -67,6 +79,10 @@ class TensorFlowSubject(Subject):
 
     def candidates(self, trial: Trial) -> Iterator[Candidate]:
         return self._routes.candidates(trial)
+
+    def companions(self, trial: Trial) -> tuple[dict[str, Any], Mapping[str, Path]]:
+        stages = self._routes.stages if trial.target.is_float_only else None
+        return companion(self._routes.convertible, stages, trial) if stages else ({}, {})
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
         piece = self.frozen.piece
@@ -158,10 +174,10 @@ class TensorFlowSubject(Subject):
         self._worker.call("open_graph", key="reference", graph=piece.proto.SerializeToString(), variables=variables)
         self._opened_at = self._worker.starts
 
-    def _evaluate(self, piece: Piece, feeds: list[Arrays]) -> list[Arrays]:
+    def _evaluate(self, piece: Piece, feeds: list[Arrays], key: str = "reference") -> list[Arrays]:
         def run(batch: list[Arrays]) -> list[Arrays]:
             fed = [{piece.inputs[name]: array for name, array in feed.items()} for feed in batch]
-            results = self._worker.call("evaluate", key="reference", feeds=fed, outputs=list(piece.outputs.values()))
+            results = self._worker.call("evaluate", key=key, feeds=fed, outputs=list(piece.outputs.values()))
             return [dict(zip(piece.outputs, values, strict=True)) for values in results]
 
         if piece is self._cut or not self.states:

@@ -7,8 +7,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from doctor_fixers.onnx.build import Results, as_list, make, op, remake
-from doctor_fixers.onnx.graph import Decline, Node, Value, constant
-from doctor_fixers.onnx.shaping import move_axis, require, reshape
+from doctor_fixers.onnx.graph import SUPPRESS, Decline, Node, Value, constant
+from doctor_fixers.onnx.shaping import indicator, item, move_axis, require, reshape, stack
+from doctor_fixers.onnx.suppression import DEAD, best_survivors
 from doctor_fixers.tflite.builtins import PREFIX, builtin, int32, type_code
 
 Translator = Callable[[Node], Results]
@@ -352,10 +353,33 @@ def _suppression(node: Node) -> Results:
     require(node[1].dim(0) == node[1].dim(1) == 1 and not node.attr("center_point_box"))
     most = int32(op.Min(reshape(node[2], []), op.Gather(op.Shape(node[0]), 1)))
     thresholds = (reshape(node[n], []) if node.input(n) else np.float32(default) for n, default in ((3, 0), (4, -3e38)))
-    inputs = [op.Squeeze(node[0], [0]), op.Squeeze(node[1], [0, 1]), most, *thresholds]
-    likes = [Value(np.int32, (None if most.const is None else most.ints[0],)), Value(np.int32, ())]
-    padded, count = make(f"{PREFIX}NON_MAX_SUPPRESSION_V4", inputs, {}, likes)
+    padded, count = _padded_suppression(op.Squeeze(node[0], [0]), op.Squeeze(node[1], [0, 1]), most, *thresholds)
     return op.Pad(op.Cast(op.Unsqueeze(op.Slice(padded, int32([0]), reshape(count, [1])), [1]), to=7), [0, 2, 0, 0])
+
+
+def _padded_suppression(boxes: Value, scores: Value, most: Value, *thresholds: Any) -> list[Value]:
+    likes = [Value(np.int32, (None if most.const is None else most.ints[0],)), Value(np.int32, ())]
+    return make(f"{PREFIX}NON_MAX_SUPPRESSION_V4", [boxes, scores, most, *thresholds], {}, likes)
+
+
+@translates(SUPPRESS)
+def _suppression_in_each_class(node: Node) -> Results:
+    """Every size stays fixed, so that the default delegate still takes the network."""
+    batch, count, classes = node[1].dims
+    boxes, scores = reshape(move_axis(node[0], 2, 1), [-1, count, 4]), reshape(move_axis(node[1], 2, 1), [-1, count])
+    most, groups = min(node.attr("per_class"), count), batch * classes
+    thresholds = [np.float32(node.attr(key)) for key in ("overlap", "threshold")]
+    shared = [item(boxes, 0, index) for index in range(boxes.dims[0])]
+    found = [
+        _padded_suppression(shared[group * len(shared) // groups], item(scores, 0, group), int32(most), *thresholds)
+        for group in range(groups)
+    ]
+    numbers, counts = (stack(column, 0) for column in zip(*found, strict=True))
+    places = reshape(numbers + np.arange(groups)[:, None] * count, [-1, 1])
+    is_real = reshape(indicator(op.Less(np.arange(most)[None], reshape(counts, [groups, 1]))), [-1])
+    marks = builtin("SCATTER_ND", [places, is_real, int32([groups * count])], is_real, (groups * count,))
+    survivors = op.Where(op.Greater(reshape(marks, scores.dims), 0), scores, DEAD)
+    return best_survivors(node, reshape(survivors, [batch, classes, count]))
 
 
 @translates("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")

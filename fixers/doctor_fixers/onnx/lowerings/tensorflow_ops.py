@@ -1,5 +1,7 @@
 """TensorFlow operators that converters leave in an ONNX file, or cannot map."""
 
+import functools
+import itertools
 import math
 
 import numpy as np
@@ -8,8 +10,7 @@ from doctor_fixers.onnx.build import Results, make, op
 from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.lowerings.fourier import waves
-from doctor_fixers.onnx.lowerings.sampling import sample
-from doctor_fixers.onnx.shaping import as_float, indicator, move_axis, part, require, reshape
+from doctor_fixers.onnx.shaping import as_float, exact_cast, indicator, move_axis, part, require, reshape
 
 _FORMULAS = {
     "AddV2": op.Add,
@@ -96,21 +97,25 @@ def bias_add(node: Node) -> Results:
 def crop_and_resize(node: Node) -> Results:
     """CropAndResize as interpolation at computed positions, for any number of boxes."""
     require(node[0].rank == 4 and not node.op.startswith("com.microsoft"))
-    image, sizes = op.Transpose(as_float(node[0]), perm=[3, 0, 1, 2]), node[3].ints
-    channels, count, *lengths = image.dims
-    positions, inside = [], []
-    for axis, (size, length) in enumerate(zip(sizes, lengths, strict=True)):
-        steps = (np.linspace(0, 1, size) if size > 1 else np.array([0.5]))[np.indices(sizes)[axis].reshape(1, -1)]
-        start, end = (part(node[1], 1, column, column + 1) * (length - 1) for column in (axis, axis + 2))
-        position = start + (end - start) * steps
-        inside.append(1 - indicator(op.Less(position, 0)) - indicator(op.Greater(position, length - 1)))
-        positions.append(op.Clip(position, 0, length - 1))
-    # The batch's pictures are stacked into one tall picture.
-    positions[0] = positions[0] + as_float(reshape(node[2], [-1, 1])) * lengths[0]
-    tall = reshape(image, [1, channels, count * lengths[0], lengths[1]])
-    mode = "nearest" if node.attr("method") == "nearest" else "linear"
-    crops, mask = (
-        sample(tall, [reshape(each, [1, -1]) for each in positions], mode, "border"),
-        reshape(inside[0] * inside[1], [1, -1, 1]),
+    sizes, channels, is_nearest = node[3].ints, node[0].dim(3), node.attr("method") == "nearest"
+    height, width = (as_float(op.Gather(op.Shape(node[0]), axis)) for axis in (1, 2))
+    taps = []
+    for axis, (size, last) in enumerate(zip(sizes, (height - 1, width - 1), strict=True)):
+        start, end = (part(node[1], 1, column, column + 1) for column in (axis, axis + 2))
+        steps = np.indices(sizes)[axis].reshape(1, -1)
+        # In TensorFlow's order: at the picture's edge the last digit decides between a pixel and the fill.
+        wanted = start * last + (end - start) * last / (size - 1) * steps if size > 1 else (start + end) * 0.5 * last
+        inside = 1 - indicator(op.Less(wanted, 0)) - indicator(op.Greater(wanted, last))
+        position = wanted * inside + steps * 0
+        low = op.Floor(position + 0.5 if is_nearest else position)
+        share = 0 if is_nearest else position - low
+        taps.append([(low, inside * (1 - share)), (op.Min(low + 1, last), inside * share)][: 2 - is_nearest])
+    table, first = reshape(as_float(node[0]), [-1, channels]), as_float(reshape(node[2], [-1, 1])) * height
+    corners = [((first + y) * width + x, a * b) for (y, a), (x, b) in itertools.product(*taps)]
+    crops = functools.reduce(
+        op.Add,
+        (op.Gather(table, exact_cast(reshape(at, [-1]), np.int64)) * reshape(share, [-1, 1]) for at, share in corners),
     )
-    return reshape(crops * mask + (1 - mask) * node.attr("extrapolation_value", 0), [-1, *sizes, channels])
+    if fill := node.attr("extrapolation_value", 0):
+        crops = crops + reshape(1 - functools.reduce(op.Add, (share for _, share in corners)), [-1, 1]) * fill
+    return reshape(crops, [-1, *sizes, channels])

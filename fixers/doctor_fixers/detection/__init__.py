@@ -1,0 +1,1 @@
+"""Detectors: their suppression as one operator, and OpenCV's text graph."""

@@ -1,0 +1,165 @@
+"""An SSD or Faster R-CNN in OpenCV 4's own layers, as programs that call readNetFromTensorflow expect it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from doctor.formats.tensorflow_protos import GraphDef, NodeDef
+from doctor.graphdef.graph import Graph, attr, node_of, tensor
+from doctor.ports import Port
+from doctor.session import Session
+from doctor_fixers.detection.anatomy import Predictor, after_reshapes, divisor_of, picture_edges, predictor_of
+from doctor_fixers.detection.priors import prior_box
+from doctor_fixers.detection.scopes import Tracer, scopes
+from doctor_fixers.detection.stage import Stage
+from doctor_fixers.onnx.shaping import require
+from doctor_fixers.tensorflow.edit import add_node, become, become_const, become_placeholder, rewire
+from doctor_fixers.tensorflow.interface import Piece
+from doctor_fixers.tensorflow.opencv_route import simplified
+
+OUTPUT = "detection_out"
+# DetectionOutput compares all the boxes of a class, unless it is given a number of best ones.
+CANDIDATES_PER_ROW = 4
+_PREFIX = "detector/"
+_RESIZED = f"{_PREFIX}resized"
+
+
+class _Nodes:
+    """Adds nodes with attributes in the forms that OpenCV reads."""
+
+    def __init__(self, proto: Any) -> None:
+        self.proto = proto
+
+    def add(self, op: str, *inputs: Any, name: str = "", **attrs: Any) -> str:
+        operands = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        node = become(add_node(self.proto, name or f"{_PREFIX}{op}_{len(self.proto.node)}"), op, operands)
+        for key, content in attrs.items():
+            if isinstance(content, np.ndarray):
+                node.attr[key].CopyFrom(become_const(NodeDef(), content).attr["value"])
+            else:
+                field = {bool: "b", int: "i", float: "f", str: "s"}[type(content)]
+                setattr(node.attr[key], field, content.encode() if field == "s" else content)
+        return str(node.name)
+
+    def typed(self, op: str, *inputs: Any, **attrs: Any) -> str:
+        """A node that TensorFlow will see too."""
+        name = self.add(op, *inputs, **attrs)
+        self.proto.node[-1].attr["T"].CopyFrom(become(NodeDef(), op, T="float32").attr["T"])
+        return name
+
+    def joined(self, parts: Sequence[Any], axis: int = -1) -> str:
+        return self.add("ConcatV2", *parts, np.int32(axis)) if len(parts) > 1 else str(parts[0])
+
+    def _constant(self, content: Any) -> str:
+        array = np.asarray(content)
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+        node = become_const(add_node(self.proto, f"{_PREFIX}constant_{len(self.proto.node)}"), array)
+        if array.dtype == np.int32 and not array.ndim:
+            # OpenCV reads an axis from this field alone.
+            node.attr["value"].tensor.ClearField("tensor_content")
+            node.attr["value"].tensor.int_val.append(array.item())
+        return str(node.name)
+
+
+def text_graph(piece: Piece, stages: Sequence[Stage], trace: Tracer, session: Session) -> tuple[Any, tuple[int, ...]]:
+    """The graph, and the height and width that it resizes a picture to. `piece` has fixed shapes."""
+    require(len(piece.inputs) == 1 and len(stages) <= 2, "it is neither an SSD nor a Faster R-CNN")
+    predictors = [predictor_of(stage, piece, trace) for stage in stages]
+    network, size = _network(piece, trace)
+    graph = Graph(piece.proto)
+    crop = None
+    if len(stages) > 1:
+        before = graph.upstream(predictors[1].boxes)
+        crop = next((node for node in before if node.op == "CropAndResize"), None)
+        require(crop is not None, "its second stage does not crop with CropAndResize")
+        crops = after_reshapes(graph, crop)
+        shape = trace([crops])[crops].shape
+        become_placeholder(Graph(network.proto).nodes[node_of(crops)], Port("", "float32", shape))
+    layers = [name for each in predictors for name in (*each.boxes, *each.logits)]
+    ends = [*layers, tensor(_RESIZED), *([tensor(crop.input[0])] if crop else [])]
+    nodes = _Nodes(simplified(replace(network, outputs={name: name for name in ends}), session).proto)
+    last = _detections(nodes, stages[0], predictors[0], _anchors(nodes, predictors[0], size), graph)
+    if crop:
+        proposals = nodes.add("ClipByValue", last, 0.0, 1.0)
+        Graph(nodes.proto).nodes[node_of(crops)].name = f"{_PREFIX}unused"
+        nodes.add("CropAndResize", crop.input[0], proposals, shape[1:3], name=node_of(crops))
+        corners = nodes.add("Reshape", nodes.add("Slice", proposals, [0, 0, 0, 3], [-1, -1, -1, 4]), [1, 1, -1])
+        variances = np.tile(predictors[1].variances, (1, 1, stages[0].total))
+        last = _detections(nodes, stages[1], predictors[1], nodes.joined([corners, variances], 1), graph)
+    Graph(nodes.proto).nodes[last].name = OUTPUT
+    return GraphDef(node=Graph(nodes.proto).upstream([OUTPUT])), size
+
+
+def _network(piece: Piece, trace: Tracer) -> tuple[Piece, tuple[int, ...]]:
+    """A copy in which what the API does with loops and five axes is one layer each."""
+    network = piece.pruned()
+    nodes, [picture] = _Nodes(network.proto), piece.inputs.values()
+    found = scopes(piece, "Preprocessor")
+    require(len(found) == 1, "it has no Preprocessor scope")
+    entering, leaving, value = picture_edges(found[0], trace)
+    shape = trace([entering])[entering].shape
+    become_placeholder(Graph(network.proto).nodes[node_of(picture)], Port("", "float32", shape))
+    resizer = next((node for node in found[0].nodes if node.op == "ResizeBilinear"), NodeDef())
+    options = {key: True for key in ("align_corners", "half_pixel_centers") if attr(resizer, key).b}
+    scaled = nodes.typed("ResizeBilinear", picture, value.shape[1:3], name=_RESIZED, **options)
+    black, white = (trace([leaving], {entering: np.full(shape, n, np.float32)})[leaving][0, 0, 0] for n in (0, 255))
+    for op, values in (("Mul", (white - black) / 255), ("AddV2", black)):
+        scaled = nodes.typed(op, scaled, values if np.ptp(values) else values[0])
+    replaced = {leaving: scaled}
+    for scope in scopes(piece, "nearest_neighbor_upsampling"):
+        small, large, upsampled = picture_edges(scope, trace)
+        replaced[large] = nodes.typed("ResizeNearestNeighbor", small, upsampled.shape[1:3])
+    rewire(network.proto, replaced)
+    return network, value.shape[1:3]
+
+
+def _anchors(nodes: _Nodes, predictor: Predictor, size: tuple[int, ...]) -> str:
+    # An SSD's anchors are shares of the picture, and a Faster R-CNN's are pixels.
+    is_in_pixels = np.abs(predictor.anchors).max() > 8
+    anchors = predictor.anchors.astype(np.float64) * (1 if is_in_pixels else np.tile(size, 2))
+    counts = [math.prod(shape) // 4 for shape in predictor.boxes.values()]
+    require(sum(counts) == len(anchors), "its anchors do not match its layers")
+    parts = np.split(anchors, np.cumsum(counts)[:-1])
+    common = {"variance": predictor.variances, "clip": predictor.are_anchors_clipped}
+    return nodes.joined(
+        [
+            nodes.add("PriorBox", name, _RESIZED, **prior_box(part.reshape(*shape[1:3], -1, 4), size), **common)
+            for (name, shape), part in zip(predictor.boxes.items(), parts, strict=True)
+        ]
+    )
+
+
+def _detections(nodes: _Nodes, stage: Stage, predictor: Predictor, anchors: str, graph: Graph) -> str:
+    count, kinds, _ = (size or 0 for size in (stage.inputs["boxes"].shape or ())[1:])
+    classes = (stage.inputs["scores"].shape or ())[2] or 0
+    require(sum(map(math.prod, predictor.logits.values())) == count * (classes + 1), "it has no background class")
+
+    def strung(layers: Sequence[str]) -> str:
+        return nodes.joined([nodes.add("Flatten", name) for name in layers])
+
+    offsets, scores = strung(list(predictor.boxes)), strung(list(predictor.logits))
+    if kinds > 1:
+        # The layer wants a box for the background too.
+        offsets = nodes.joined([nodes.add("Slice", offsets, [0, 0], [-1, 4]), offsets], 1)
+    scores = nodes.add("Reshape", scores, [-1, classes + 1])
+    for node in predictor.scoring:
+        scores = nodes.add(node.op, scores, *([divisor_of(node, graph)] if node.op == "RealDiv" else []))
+    return nodes.add(
+        "DetectionOutput",
+        *(nodes.add("Reshape", name, [1, -1]) for name in (offsets, scores)),
+        anchors,
+        num_classes=classes + 1,
+        background_label_id=0,
+        share_location=kinds == 1,
+        loc_pred_transposed=True,
+        code_type="CENTER_SIZE",
+        clip=stage.clipping == "before",
+        confidence_threshold=max(stage.threshold, 0.0),
+        nms_threshold=float(stage.overlap),
+        top_k=CANDIDATES_PER_ROW * stage.total if classes > 1 else -1,
+        keep_top_k=min(stage.total, stage.per_class * classes),
+        group_by_classes=classes == 1,
+    )
