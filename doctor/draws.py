@@ -34,8 +34,12 @@ def guess_shapes(ports: Sequence[Port], known: Mapping[str, Shape]) -> Iterator[
 
 def _fill(port: Port, batch: int, rank: int, channels: int, side: int) -> Shape:
     dims = list(port.shape if port.shape is not None else (None,) * rank)
+    if port.usual and not side:
+        dims[1:3] = port.usual
     if len(dims) == 4 and dims[1] is None and dims[3] is None:
         dims[3 if port.shape is None else 1] = channels
+    elif port.usual and dims[3] is None:
+        dims[3] = channels
     side = side or (224 if len(dims) >= 4 else 16)
     if None in dims[1:] or len(dims) > 1 or _LENGTH.search(port.name):
         picture = len(dims) == 3 and dims[:2] == [None, None] and dims[2] == 3

@@ -20,12 +20,17 @@ def show_shape(shape: tuple[Any, ...] | None) -> str:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output of the source. `bound` is the size of the table that an integer input indexes."""
+    """An input or output of the source.
+
+    `bound` is the size of the table that an integer input indexes. `usual` is the height and width that the model
+    resizes a picture to.
+    """
 
     name: str
     dtype: str | None = None
     shape: Dims | None = None
     bound: int | None = None
+    usual: tuple[int, ...] | None = None
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:

@@ -88,6 +88,14 @@ def called_functions(node: NodeDef) -> list[str]:
     return [node.op, *(f.name for value in node.attr.values() for f in (value.func, *value.list.func) if f.name)]
 
 
+def stored(graph: Graph, name: str) -> np.ndarray | None:
+    """The constant that a tensor carries, even into a loop."""
+    for node in reversed(graph.upstream([name], control=False)):
+        if node.op not in ("Identity", "Enter"):
+            return const_array(node) if node.op == "Const" else None
+    return None
+
+
 class Graph:
     def __init__(self, proto: Any) -> None:
         self.proto = proto

@@ -13,6 +13,7 @@ from doctor.formats.onnx import read_onnx
 from doctor.goal import Goal
 from doctor.ports import Port
 from doctor.session import Session
+from doctor.trial import Trial
 from doctor_fixers.convert.complex_values import COMPLEX_OPS, split_complex
 from doctor_fixers.detection.stage import Stage, cut_out, put_back
 from doctor_fixers.onnx.build import rebuild
@@ -62,6 +63,14 @@ class OnnxDrafts:
         self._frozen, self._evidence, self._goal, self._stages = frozen, evidence, goal, stages
         self._session = evidence.subject.session
         self._made: dict[tuple[bool, bool], Draft | Unrepairable] = {}
+
+    def offer(self, trial: Trial, pinned: bool) -> Draft | None:
+        try:
+            return self.get(pinned)
+        except Unrepairable as error:
+            trial.note(f"conversion to ONNX{' at a fixed shape' * pinned}", str(error))
+            trial.give_up(error)
+            return None
 
     def get(self, pinned: bool) -> Draft:
         """A pinned draft is the last resort, so it is checked against the reference, and converted again if need be."""

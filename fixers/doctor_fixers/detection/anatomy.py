@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from doctor.graphdef.graph import Graph, data_inputs, node_of, tensor
-from doctor_fixers.detection.scopes import Scope, Tracer, scopes, stored
+from doctor.graphdef.graph import Graph, data_inputs, node_of, stored, tensor
+from doctor_fixers.detection.scopes import Scope, Tracer, scopes
 from doctor_fixers.detection.stage import Stage
 from doctor_fixers.onnx.shaping import require
 from doctor_fixers.tensorflow.interface import Piece

@@ -15,7 +15,8 @@ from doctor_fixers.tensorflow.interface import Piece
 
 KEEP_CROPS_INSIDE = "keep-crops-inside"
 UNSTEADY = (
-    "TensorFlow decides by rounding whether a crop's edge is in the picture; they match only with those kept inside"
+    "TensorFlow decides by rounding whether a crop's edge is in the picture, so this matches it only with its crops "
+    "kept inside"
 )
 _JUST_UNDER_ONE = np.float32(1 - 2**-20)
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from doctor.agreement import error_between
 from doctor.errors import RuntimeFailure
-from doctor.graphdef.graph import Graph, attr, data_inputs, node_of
+from doctor.graphdef.graph import Graph, attr, data_inputs, node_of, stored
 from doctor.ports import Arrays, Port
 from doctor.session import Session
-from doctor_fixers.detection.scopes import Scope, Tracer, in_order, scopes, stored
+from doctor_fixers.detection.scopes import Scope, Tracer, in_order, scopes
 from doctor_fixers.detection.stage import Clipping, Stage
 from doctor_fixers.onnx import graph as onnx_graph
 from doctor_fixers.onnx.graph import Decline, Value

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from doctor.graphdef.graph import Graph, const_array, data_inputs, node_of
+from doctor.graphdef.graph import Graph, data_inputs, node_of
 from doctor.ports import Arrays
 from doctor.session import Worker
 from doctor_fixers.tensorflow.interface import Piece
@@ -43,14 +43,6 @@ def scopes(piece: Piece, pattern: str) -> list[Scope]:
 
 def in_order(found: list[Scope], graph: Graph) -> list[Scope]:
     return sorted(found, key=lambda scope: len(graph.upstream(scope.outputs)))
-
-
-def stored(graph: Graph, name: str) -> np.ndarray | None:
-    """The constant that a tensor carries, even into a loop."""
-    node = graph.nodes[node_of(name)]
-    while node.op in ("Identity", "Enter"):
-        node = graph.nodes[node_of(node.input[0])]
-    return const_array(node) if node.op == "Const" else None
 
 
 class Tracer:

@@ -23,7 +23,8 @@ class Stage:
     """`inputs` and `outputs` map roles to tensors. A role that is not named below is a field that goes with each box.
 
     Inputs: boxes, scores, and optionally the window and the number of valid boxes.
-    Outputs: boxes, scores, classes and count. When `reframed`, the boxes are given as shares of the window.
+    Outputs: boxes, scores, classes, count, and every score of each box.
+    When `reframed`, the boxes are given as shares of the window.
     """
 
     name: str
@@ -56,6 +57,7 @@ class Stage:
             low, high = (op.Concat(end, end, axis=2) for end in corners(reshape(window, [-1, 1, 4])))
             picked = (picked - low) / (high - low)
         fields = {role: pick(given[role], numbers) for role in given.keys() - {"boxes", "scores", "window", "valid"}}
+        fields["every score"] = pick(self._shaped(given, "scores"), numbers)
         rows = {role: v * reshape(real, [-1, self.total, *[1] * (v.rank - 2)]) for role, v in fields.items()}
         rows["boxes"] = picked * op.Unsqueeze(real, [2])
         return rows | {"scores": best, "classes": classes, "count": op.ReduceSum(real, [1], keepdims=0)}

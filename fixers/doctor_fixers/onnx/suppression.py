@@ -1,8 +1,8 @@
 """Suppression in each class and then the best boxes of all, as one node that each runtime gets in its own form.
 
-`Suppress` takes boxes [batch, boxes, 1 or classes, 4], scores [batch, boxes, classes] and an optional window [batch, 4].
-A box outside the window suppresses others, but gets no row. It gives four floats of shape [batch, total]: the box's
-number, its class, its score, and 1 where the row is real.
+`Suppress` takes boxes [batch, boxes, 1 or classes, 4], scores [batch, boxes, classes] and an optional window
+[batch, 4]. A box outside the window suppresses others, but gets no row. It gives four floats of shape [batch, total]:
+the box's number, its class, its score, and 1 where the row is real.
 """
 
 from collections.abc import Sequence
@@ -54,9 +54,9 @@ def best_survivors(node: Node, survivors: Value) -> list[Value]:
     if (flat.shape or (None, None))[1] is None or flat.dim(1) < total:
         flat = op.Pad(flat, [0, 0, 0, total], DEAD)
     scores, places = make("TopK", [flat, [total]], {"axis": 1}, 2)
-    count, real = op.Shape(node[1], start=1, end=2), indicator(op.Greater(scores, LOWEST_THRESHOLD))
-    classes = places / count
-    return [as_float(places - classes * count) * real, as_float(classes) * real, scores * real, real]
+    count, is_real = op.Shape(node[1], start=1, end=2), op.Greater(scores, LOWEST_THRESHOLD)
+    classes, real = places / count, indicator(is_real)
+    return [as_float(places - classes * count) * real, as_float(classes) * real, op.Where(is_real, scores, 0), real]
 
 
 def with_standard_operators(graph: Graph) -> Graph:

@@ -1,10 +1,11 @@
 """The routes from a frozen graph to a target, the smallest change first."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from doctor.candidate import Candidate, Step
-from doctor.errors import RuntimeFailure, Unrepairable
+from doctor.errors import RuntimeFailure
 from doctor.ports import Arrays, Binding, Port
 from doctor.session import Session
 from doctor.subject import Subject
@@ -12,11 +13,8 @@ from doctor.trial import Trial
 from doctor_fixers.convert.to_onnx import OnnxDrafts
 from doctor_fixers.convert.to_tflite import convert_to_tflite
 from doctor_fixers.detection.crops import keep_crops_inside
-from doctor_fixers.detection.recognition import find_stages
-from doctor_fixers.detection.resizing import with_exact_resizing
-from doctor_fixers.detection.stage import Stage
+from doctor_fixers.detection.route import DetectorRoute
 from doctor_fixers.onnx import route
-from doctor_fixers.onnx.graph import Graph
 from doctor_fixers.tensorflow import opencv_route
 from doctor_fixers.tensorflow.eight_bit import compute_in_float
 from doctor_fixers.tensorflow.open_lengths import accumulate_in_loop, open_empty_branches
@@ -38,15 +36,16 @@ class Routes:
         )
         self.convertible = replace(frozen, piece=piece.pruned(), steps=frozen.steps + steps) if steps else frozen
         self._drafts: OnnxDrafts | None = None
-        self.stages: list[Stage] | None = None
-        self._fused: OnnxDrafts | None = None
+        self.detector: DetectorRoute | None = None
 
     def candidates(self, trial: Trial) -> Iterator[Candidate]:
         if trial.goal.format == "graphdef" and trial.target.runtime == "tensorflow":
             yield from self._cleaned_graph(trial)
             return
-        if (trial.target.runtime == "litert" or trial.wants("onnx")) and (drafts := self._detector_drafts(trial)):
-            yield from _through_onnx(trial, drafts, with_exact_resizing if trial.target.runtime == "ort" else None)
+        through_onnx = trial.target.runtime == "litert" or trial.wants("onnx")
+        if through_onnx:
+            self.detector = self.detector or DetectorRoute(self.convertible, trial)
+            yield from self.detector.candidates(trial)
         for frozen, pinned in self._shapings(trial):
             try:
                 # A user of readNetFromTensorflow has a frozen graph; the others are better served by ONNX.
@@ -60,18 +59,9 @@ class Routes:
                     yield from convert_to_tflite(frozen, trial, pinned)
             except RuntimeFailure as failure:
                 trial.note("TensorFlow's converter", str(failure))
-        if trial.target.runtime == "litert" or trial.wants("onnx"):
+        if through_onnx:
             self._drafts = self._drafts or OnnxDrafts(self.convertible, trial.evidence, trial.goal)
-            yield from _through_onnx(trial, self._drafts)
-
-    def _detector_drafts(self, trial: Trial) -> OnnxDrafts | None:
-        if self.stages is None:
-            self.stages = find_stages(self.convertible.piece, trial.evidence.search.feeds[0], trial.session)
-            names = tuple(stage.name for stage in self.stages)
-            step = Step("fuse-suppression", "made each suppression stage one operator", names)
-            frozen = replace(self.convertible, steps=(*self.convertible.steps, step))
-            self._fused = OnnxDrafts(frozen, trial.evidence, trial.goal, self.stages) if self.stages else None
-        return self._fused
+            yield from route.candidates(trial, partial(self._drafts.offer, trial))
 
     def _shapings(self, trial: Trial) -> Iterator[tuple[Frozen, bool]]:
         """With open dimensions left open, and then with the shapes fixed."""
@@ -90,21 +80,6 @@ class Routes:
         candidate = as_candidate(self._frozen, trial.session)
         if trial.run(candidate, "a frozen graph").works:
             yield candidate
-
-
-def _through_onnx(
-    trial: Trial, drafts: OnnxDrafts, edit: Callable[[Graph], Graph] | None = None
-) -> Iterator[Candidate]:
-    def draft_at(pinned: bool) -> route.Draft | None:
-        try:
-            draft = drafts.get(pinned)
-            return draft.then(edit(draft.graph)) if edit else draft
-        except Unrepairable as error:
-            trial.note(f"conversion to ONNX{' at a fixed shape' * pinned}", str(error))
-            trial.give_up(error)
-            return None
-
-    return route.candidates(trial, draft_at)
 
 
 def as_candidate(frozen: Frozen, session: Session) -> Candidate:

@@ -20,7 +20,7 @@ from doctor.trial import Trial
 from doctor_fixers.detection.companion import companion
 from doctor_fixers.detection.crops import KEEP_CROPS_INSIDE, UNSTEADY
 from doctor_fixers.tensorflow.edit import pruned
-from doctor_fixers.tensorflow.interface import Piece, cut
+from doctor_fixers.tensorflow.interface import Piece, cut, resized_to
 from doctor_fixers.tensorflow.opencv_route import CONTROL_FLOW, bound_for_opencv
 from doctor_fixers.tensorflow.prepare import Frozen, prepare, unregistered
 from doctor_fixers.tensorflow.routes import Routes, time_frozen
@@ -45,6 +45,7 @@ class TensorFlowSubject(Subject):
         self._variables = read_variables(self._view.graph, self._cut, source.checkpoint, self._worker)
         frozen = prepare(self._cut, self._variables, self._worker)
         self.frozen: Frozen = replace(frozen, steps=(*steps, *frozen.steps))
+        self.inputs = [replace(port, usual=resized_to(frozen.piece, port)) for port in self.inputs]
         self.states = list(frozen.states)
         self._routes = Routes(self, self.frozen)
         self._opened_at = self._steadied_at = 0
@@ -81,7 +82,7 @@ class TensorFlowSubject(Subject):
         return self._routes.candidates(trial)
 
     def companions(self, trial: Trial) -> tuple[dict[str, Any], Mapping[str, Path]]:
-        stages = self._routes.stages if trial.target.is_float_only else None
+        stages = self._routes.detector.stages if self._routes.detector and trial.target.is_float_only else None
         return companion(self._routes.convertible, stages, trial) if stages else ({}, {})
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:

@@ -1,0 +1,48 @@
+"""The route for a detector whose suppression stages are understood."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from doctor.candidate import Candidate, Step
+from doctor.evidence import Evidence
+from doctor.trial import Trial
+from doctor_fixers.convert.to_onnx import OnnxDrafts
+from doctor_fixers.detection.recognition import find_stages
+from doctor_fixers.detection.resizing import with_exact_resizing
+from doctor_fixers.onnx import route
+from doctor_fixers.onnx.build import Results, rebuild
+from doctor_fixers.onnx.graph import Decline, Node, Value
+from doctor_fixers.onnx.lowerings.control_flow import unroll_loop
+from doctor_fixers.tensorflow.prepare import Frozen
+
+
+class DetectorRoute:
+    def __init__(self, frozen: Frozen, trial: Trial) -> None:
+        self.stages = find_stages(frozen.piece, trial.evidence.search.feeds[0], trial.session)
+        names = tuple(stage.name for stage in self.stages)
+        steps = (*frozen.steps, Step("fuse-suppression", "made each suppression stage one operator", names))
+        self._drafts = OnnxDrafts(replace(frozen, steps=steps), trial.evidence, trial.goal, self.stages)
+
+    def candidates(self, trial: Trial) -> Iterator[Candidate]:
+        def draft_at(pinned: bool) -> route.Draft | None:
+            if trial.target.runtime == "ort":
+                return (draft := self._drafts.offer(trial, pinned)) and draft.then(with_exact_resizing(draft.graph))
+            # The other runtimes' own suppression, which is many times faster than their general one, needs fixed sizes.
+            return _unrolled(draft, trial.evidence) if pinned and (draft := self._drafts.offer(trial, True)) else None
+
+        return route.candidates(trial, draft_at) if self.stages else iter(())
+
+
+def _unrolled(draft: route.Draft, evidence: Evidence) -> route.Draft:
+    """The loops over the batch hide the sizes of all that follows them."""
+
+    def unroll(node: Node) -> Results:
+        with contextlib.suppress(Decline):
+            return unroll_loop(node) if node.op == "Loop" else None
+        return None
+
+    inputs = [
+        Value(value.dtype, evidence.shapes.get(value.name, value.shape), value.name) for value in draft.graph.inputs
+    ]
+    return draft.then(rebuild(draft.graph, unroll, inputs))
