@@ -27,6 +27,7 @@ def main() -> None:
                 "-o",
                 folder / f"bert.{suffix}",
             )
+        report("the archive beside the Keras model", "compare", bert, folder / "bert.zip")
         save_heavy(heavy := folder / "heavy.onnx", 2400)
         report("2.4 GB model for ort@1.16", "fix", heavy, "-t", "ort@1.16", "--out-dir", folder / "out")
 

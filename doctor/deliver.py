@@ -59,7 +59,7 @@ def attempt(
     folder = found[0].folder
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     entries, more = evidence.subject.companions(trial) if job is repair and not goal else ({}, {})
-    return manifest.success(trial, *found) | entries, {p.relative_to(folder).as_posix(): p for p in files} | dict(more)
+    return manifest.success(trial, *found) | entries, {**{p.relative_to(folder).as_posix(): p for p in files}, **more}
 
 
 def _advice(evidence: Evidence, failure: dict[str, Any]) -> str:

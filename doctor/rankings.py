@@ -52,7 +52,7 @@ class Ranking:
                 # Where both sides see an exact tie, rounding has no part in the order.
                 is_near &= (theirs != theirs[place]) | (ours != ours[place])
                 others = place + np.flatnonzero(is_near[place:])
-                for other in others[self._same(rows, batch, others, [place])][:1]:
+                for other in others[self._same(rows, batch, others, [int(place)])][:1]:
                     for array in rows.values():
                         array[batch, [place, other]] = array[batch, [other, place]]
         return self._got | rows

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,18 +12,21 @@ from doctor.errors import RuntimeFailure, Unrepairable
 from doctor.evidence import Evidence
 from doctor.formats.onnx import read_onnx
 from doctor.goal import Goal
-from doctor.ports import Port
+from doctor.graphdef.graph import node_of
+from doctor.ports import Arrays, Port
 from doctor.session import Session
 from doctor.trial import Trial
 from doctor_fixers.convert.complex_values import COMPLEX_OPS, split_complex
+from doctor_fixers.convert.weights import without_weights
 from doctor_fixers.detection.stage import Stage, cut_out, put_back
 from doctor_fixers.onnx.build import rebuild
-from doctor_fixers.onnx.graph import Decline, Graph, Value
+from doctor_fixers.onnx.graph import Decline, Graph, Value, constant
 from doctor_fixers.onnx.layout import sink_transposes
 from doctor_fixers.onnx.load import load
 from doctor_fixers.onnx.probe import evaluate
 from doctor_fixers.onnx.route import Draft
 from doctor_fixers.onnx.runnable import make_runnable
+from doctor_fixers.tensorflow.interface import Piece
 from doctor_fixers.tensorflow.prepare import Frozen
 
 _OPSET = 17
@@ -33,10 +37,14 @@ _KEPT = dict.fromkeys(
 _CONVERTED = Step("convert-to-onnx", "converted to ONNX with tf2onnx")
 
 
-def _read(path: Path, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> Graph:
-    """`inputs` and `outputs` map the source's names to the file's."""
+def _read(path: Path, inputs: Mapping[str, str], outputs: Mapping[str, str], weights: Arrays | None = None) -> Graph:
+    """`inputs` and `outputs` map the source's names to the file's. The inputs in `weights` become constants."""
     source = read_onnx(path)
     graph = load(source.model, source.array)[0]
+    if weights:
+        graph = rebuild(
+            graph, inputs=[constant(weights[v.name], name=v.name) if v.name in weights else v for v in graph.inputs]
+        )
     keys, results = {name: key for key, name in inputs.items()}, dict(zip(graph.names, graph.outputs, strict=True))
     for value in graph.inputs:
         value.name, value.declared = keys.get(value.name, value.name), None
@@ -95,26 +103,36 @@ class OnnxDrafts:
             return best[1]
         raise failure or Unrepairable("tf2onnx failed")
 
+    @cached_property
+    def _without_weights(self) -> tuple[Piece, Arrays]:
+        return without_weights(self._frozen.piece)
+
     def _convert(self, pinned: bool, fold: bool) -> Draft:
         subject, shapes = self._evidence.subject, self._evidence.shapes
         ports = [
             Port(p.name, p.dtype, shapes[p.name] if pinned else p.shape or (None,) * len(shapes[p.name]))
             for p in subject.inputs
         ]
-        piece, path = self._frozen.with_shapes(ports).piece, self._session.folder() / "converted.onnx"
+        # Folding needs the weights, and is the last resort for whatever else does.
+        light, weights = (self._frozen.piece, {}) if fold else self._without_weights
+        piece, path = (
+            replace(self._frozen, piece=light).with_shapes(ports).piece,
+            self._session.folder() / "converted.onnx",
+        )
         piece = cut_out(piece, self._stages) if self._stages else piece
+        present = {node.name for node in piece.proto.node}
         self._session.progress("converting to ONNX")
         self._session.worker("tensorflow").call(
             "to_onnx",
             graph=piece.proto.SerializeToString(),
-            inputs=list(piece.inputs.values()),
+            inputs=[*piece.inputs.values(), *(name for name in weights if node_of(name) in present)],
             outputs=list(dict.fromkeys(piece.outputs.values())),
             path=str(path),
             opset=_OPSET,
             kept=_KEPT | dict(self._goal.custom_ops),
             fold=fold,
         )
-        graph, steps = _read(path, piece.inputs, piece.outputs), list[Step]()
+        graph, steps = _read(path, piece.inputs, piece.outputs, weights), list[Step]()
         if self._stages:
             try:
                 graph = put_back(graph, self._stages)

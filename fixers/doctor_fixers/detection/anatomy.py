@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from doctor.formats.tensorflow_protos import NodeDef
 from doctor.graphdef.graph import Graph, data_inputs, node_of, stored, tensor
 from doctor_fixers.detection.scopes import Scope, Tracer, scopes
 from doctor_fixers.detection.stage import Stage
@@ -12,7 +13,8 @@ from doctor_fixers.onnx.shaping import require
 from doctor_fixers.tensorflow.interface import Piece
 
 _MOVES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Slice", "StridedSlice", "Tile", "StopGradient")
-_SCORING = ("Sigmoid", "Softmax", "RealDiv")
+SCALINGS = ("RealDiv", "Mul")
+_SCORING = ("Sigmoid", "Softmax", *SCALINGS)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def predictor_of(stage: Stage, piece: Piece, trace: Tracer) -> Predictor:
     require(decoder and len(decoder.inputs) == 2, "its boxes are not decoded as the Object Detection API does it")
     assert decoder
     offsets, anchors = sorted(
-        decoder.inputs, key=lambda name: graph.nodes[_layers(graph, name, [])[0][:-2]].op != "BiasAdd"
+        decoder.inputs, key=lambda name: graph.nodes[node_of(_layers(graph, name, [])[0])].op != "BiasAdd"
     )
     scoring: list[Any] = []
     boxes, logits = _layers(graph, offsets, []), _layers(graph, stage.inputs["scores"].name, scoring)
@@ -50,11 +52,12 @@ def predictor_of(stage: Stage, piece: Piece, trace: Tracer) -> Predictor:
     ]
     values = trace([*boxes, *logits, anchors, *uncut])
     whole = next((name for name in uncut if values[name].shape == values[anchors].shape), anchors)
-    unit = np.resize(np.float32([0, 0, 1, 1]), values[anchors].shape)
+    unit = np.resize(np.array([0, 0, 1, 1], np.float32), values[anchors].shape)
     top, left, bottom, right = trace(decoded, {offsets: np.ones_like(unit), anchors: unit})[decoded[0]][0]
     variances = [(left + right - 1) / 2, (top + bottom - 1) / 2, np.log(right - left), np.log(bottom - top)]
-    shapes = ({name: values[name].shape for name in names} for names in (boxes, logits))
-    return Predictor(*shapes, scoring[::-1], values[whole], whole != anchors, np.float32(np.round(variances, 6)))
+    sized, scored = ({name: values[name].shape for name in names} for names in (boxes, logits))
+    rounded = np.round(variances, 6).astype(np.float32)
+    return Predictor(sized, scored, scoring[::-1], values[whole], whole != anchors, rounded)
 
 
 def _layers(graph: Graph, name: str, scoring: list[Any]) -> list[str]:
@@ -66,6 +69,19 @@ def _layers(graph: Graph, name: str, scoring: list[Any]) -> list[str]:
     if node.op == "ConcatV2":
         return [layer for part in data_inputs(node)[:-1] for layer in _layers(graph, part, scoring)]
     return [tensor(name)]
+
+
+def prepared_picture(graph: Graph) -> tuple[str, Any]:
+    """The resized and scaled picture that the first convolution reads, and the node that resized it."""
+    first = next((node for node in graph.nodes.values() if node.op in ("Conv2D", "DepthwiseConv2dNative")), None)
+    require(first is not None, "it has no convolution")
+    assert first is not None
+    name = first.input[0]
+    while graph.nodes[node_of(name)].op == "Pad":
+        name = graph.nodes[node_of(name)].input[0]
+    before = graph.upstream([name])
+    inside = [node for function in graph.functions_of(before).values() for node in function.node_def]
+    return tensor(name), next((node for node in (*before, *inside) if node.op == "ResizeBilinear"), NodeDef())
 
 
 def picture_edges(scope: Scope, trace: Tracer) -> tuple[str, str, np.ndarray]:
@@ -83,7 +99,7 @@ def after_reshapes(graph: Graph, node: Any) -> str:
     return after_reshapes(graph, readers[0]) if is_move else tensor(node.name)
 
 
-def divisor_of(node: Any, graph: Graph) -> np.ndarray:
+def scale_of(node: Any, graph: Graph) -> np.ndarray:
     value = stored(graph, node.input[1])
     require(value is not None and value.size == 1, "its scores are scaled by something that is not a constant")
     return np.asarray(value)

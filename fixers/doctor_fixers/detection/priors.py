@@ -11,10 +11,10 @@ _PIXEL_SLACK = 0.01
 
 def prior_box(anchors: np.ndarray, picture: tuple[int, ...]) -> dict[str, Any]:
     """`anchors` is [rows, columns, kinds, 4], as (top, left, bottom, right) in pixels of a picture of that size."""
-    sizes = (anchors[..., 2:] - anchors[..., :2]).mean(axis=(0, 1))
+    sizes = (anchors[..., 2:] - anchors[..., :2]).mean(axis=(0, 1)).astype(np.float32)
     centres, grid = (anchors[..., 2:] + anchors[..., :2]) / 2, anchors.shape[:2]
     cells = np.moveaxis(np.indices(grid), 0, 2)[:, :, None]
-    settings = {"height": np.float32(sizes[:, 0]), "width": np.float32(sizes[:, 1]), "flip": False}
+    settings = {"height": sizes[:, 0], "width": sizes[:, 1], "flip": False}
     # With no step, the layer spreads the cells over the picture.
     if np.allclose(centres, (cells + 0.5) * np.divide(picture, grid), rtol=0, atol=_PIXEL_SLACK):
         return settings

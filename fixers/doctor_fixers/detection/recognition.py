@@ -25,7 +25,7 @@ from doctor_fixers.tensorflow.interface import Piece
 
 _COMBINED = "CombinedNonMaxSuppression"
 _CLIPPINGS: tuple[Clipping, ...] = ("after", "before")
-_WINDOW = np.float32([0.05, 0.1, 0.8, 0.9])
+_WINDOW = np.array([0.05, 0.1, 0.8, 0.9], np.float32)
 _ROUNDING = 1e-5
 
 
@@ -142,7 +142,7 @@ def _made_up(stage: Stage, values: Arrays, is_crowded: bool) -> Arrays:
     if is_crowded:
         scores[..., 0] += 1
     is_found = is_crowded or rng.random(scores.shape) < min(0.5, stage.total / 2 / scores[0].size)
-    made["scores"] = np.float32(np.where(is_found, floor + scores, floor * (0.9 + scores / 11)))
+    made["scores"] = np.where(is_found, floor + scores, floor * (0.9 + scores / 11)).astype(np.float32)
     if "window" in made:
         made["window"] = np.resize(_WINDOW, made["window"].shape)
     if "valid" in made:

@@ -34,7 +34,7 @@ class Scope:
 def scopes(piece: Piece, pattern: str) -> list[Scope]:
     """Those whose last part matches, each after those that it reads from."""
     graph, found = Graph(piece.proto), dict[str, list[Any]]()
-    matcher = re.compile(rf"((?:.*?/)??(?:{pattern})(?:_\d+)?)/")
+    matcher = re.compile(rf"((?:.*/)?(?:{pattern})(?:_\d+)?)/")
     for node in graph.nodes.values():
         if match := matcher.match(node.name):
             found.setdefault(match[1], []).append(node)

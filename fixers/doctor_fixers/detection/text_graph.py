@@ -11,7 +11,15 @@ from doctor.formats.tensorflow_protos import GraphDef, NodeDef
 from doctor.graphdef.graph import Graph, attr, node_of, tensor
 from doctor.ports import Port
 from doctor.session import Session
-from doctor_fixers.detection.anatomy import Predictor, after_reshapes, divisor_of, picture_edges, predictor_of
+from doctor_fixers.detection.anatomy import (
+    SCALINGS,
+    Predictor,
+    after_reshapes,
+    picture_edges,
+    predictor_of,
+    prepared_picture,
+    scale_of,
+)
 from doctor_fixers.detection.priors import prior_box
 from doctor_fixers.detection.scopes import Tracer, scopes
 from doctor_fixers.detection.stage import Stage
@@ -34,7 +42,7 @@ class _Nodes:
         self.proto = proto
 
     def add(self, op: str, *inputs: Any, name: str = "", **attrs: Any) -> str:
-        operands = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        operands = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         node = become(add_node(self.proto, name or f"{_PREFIX}{op}_{len(self.proto.node)}"), op, operands)
         for key, content in attrs.items():
             if isinstance(content, np.ndarray):
@@ -53,7 +61,7 @@ class _Nodes:
     def joined(self, parts: Sequence[Any], axis: int = -1) -> str:
         return self.add("ConcatV2", *parts, np.int32(axis)) if len(parts) > 1 else str(parts[0])
 
-    def _constant(self, content: Any) -> str:
+    def constant(self, content: Any) -> str:
         array = np.asarray(content)
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
         node = become_const(add_node(self.proto, f"{_PREFIX}constant_{len(self.proto.node)}"), array)
@@ -80,6 +88,9 @@ def text_graph(piece: Piece, stages: Sequence[Stage], trace: Tracer, session: Se
         become_placeholder(Graph(network.proto).nodes[node_of(crops)], Port("", "float32", shape))
     layers = [name for each in predictors for name in (*each.boxes, *each.logits)]
     ends = [*layers, tensor(_RESIZED), *([tensor(crop.input[0])] if crop else [])]
+    sizes = {tensor(node.name): node for node in Graph(network.proto).upstream(ends) if node.op == "Shape"}
+    for name, value in trace(sizes).items():
+        become_const(sizes[name], value)
     nodes = _Nodes(simplified(replace(network, outputs={name: name for name in ends}), session).proto)
     last = _detections(nodes, stages[0], predictors[0], _anchors(nodes, predictors[0], size), graph)
     if crop:
@@ -97,23 +108,33 @@ def _network(piece: Piece, trace: Tracer) -> tuple[Piece, tuple[int, ...]]:
     """A copy in which what the API does with loops and five axes is one layer each."""
     network = piece.pruned()
     nodes, [picture] = _Nodes(network.proto), piece.inputs.values()
-    found = scopes(piece, "Preprocessor")
-    require(len(found) == 1, "it has no Preprocessor scope")
-    entering, leaving, value = picture_edges(found[0], trace)
-    shape = trace([entering])[entering].shape
-    become_placeholder(Graph(network.proto).nodes[node_of(picture)], Port("", "float32", shape))
-    resizer = next((node for node in found[0].nodes if node.op == "ResizeBilinear"), NodeDef())
+    graph = Graph(network.proto)
+    leaving, resizer = prepared_picture(graph)
+    values = trace([picture, leaving])
+    given, value = values[picture], values[leaving]
+    become_placeholder(graph.nodes[node_of(picture)], Port("", "float32", given.shape))
     options = {key: True for key in ("align_corners", "half_pixel_centers") if attr(resizer, key).b}
     scaled = nodes.typed("ResizeBilinear", picture, value.shape[1:3], name=_RESIZED, **options)
-    black, white = (trace([leaving], {entering: np.full(shape, n, np.float32)})[leaving][0, 0, 0] for n in (0, 255))
-    for op, values in (("Mul", (white - black) / 255), ("AddV2", black)):
-        scaled = nodes.typed(op, scaled, values if np.ptp(values) else values[0])
+    black, white = (trace([leaving], {picture: np.full_like(given, n)})[leaving][0, 0, 0] for n in (0, 255))
+    for op, operand in (("Mul", (white - black) / 255), ("AddV2", black)):
+        scaled = nodes.typed(op, scaled, operand if np.ptp(operand) else operand[0])
     replaced = {leaving: scaled}
     for scope in scopes(piece, "nearest_neighbor_upsampling"):
         small, large, upsampled = picture_edges(scope, trace)
         replaced[large] = nodes.typed("ResizeNearestNeighbor", small, upsampled.shape[1:3])
+    _trim_kernels(nodes, graph, trace)
     rewire(network.proto, replaced)
     return network, value.shape[1:3]
+
+
+def _trim_kernels(nodes: _Nodes, graph: Graph, trace: Tracer) -> None:
+    """OpenCV 4.14 gets a padded depthwise convolution of one pixel wrong. Only the kernel's centre meets that pixel."""
+    padded = [n for n in graph.nodes.values() if n.op == "DepthwiseConv2dNative" and attr(n, "padding").s == b"SAME"]
+    values = trace({tensor(name) for node in padded for name in node.input[:2]})
+    for node in padded:
+        picture, kernel = (values[tensor(name)] for name in node.input[:2])
+        if picture.shape[1:3] == (1, 1):
+            node.input[1] = nodes.constant(kernel[(len(kernel) - 1) // 2, (kernel.shape[1] - 1) // 2][None, None])
 
 
 def _anchors(nodes: _Nodes, predictor: Predictor, size: tuple[int, ...]) -> str:
@@ -123,7 +144,7 @@ def _anchors(nodes: _Nodes, predictor: Predictor, size: tuple[int, ...]) -> str:
     counts = [math.prod(shape) // 4 for shape in predictor.boxes.values()]
     require(sum(counts) == len(anchors), "its anchors do not match its layers")
     parts = np.split(anchors, np.cumsum(counts)[:-1])
-    common = {"variance": predictor.variances, "clip": predictor.are_anchors_clipped}
+    common: dict[str, Any] = {"variance": predictor.variances, "clip": predictor.are_anchors_clipped}
     return nodes.joined(
         [
             nodes.add("PriorBox", name, _RESIZED, **prior_box(part.reshape(*shape[1:3], -1, 4), size), **common)
@@ -145,8 +166,10 @@ def _detections(nodes: _Nodes, stage: Stage, predictor: Predictor, anchors: str,
         # The layer wants a box for the background too.
         offsets = nodes.joined([nodes.add("Slice", offsets, [0, 0], [-1, 4]), offsets], 1)
     scores = nodes.add("Reshape", scores, [-1, classes + 1])
+    # Before a crop, OpenCV would take these rows for a picture too, and transpose them.
+    layout: dict[str, Any] = {"data_format": "NCHW"} if len(next(iter(predictor.logits.values()))) == 4 else {}
     for node in predictor.scoring:
-        scores = nodes.add(node.op, scores, *([divisor_of(node, graph)] if node.op == "RealDiv" else []))
+        scores = nodes.add(node.op, scores, *([scale_of(node, graph)] if node.op in SCALINGS else []), **layout)
     return nodes.add(
         "DetectionOutput",
         *(nodes.add("Reshape", name, [1, -1]) for name in (offsets, scores)),

@@ -46,17 +46,26 @@ def has_area(boxes: Value) -> Value:
     return op.Greater(item(sides, sides.rank - 1, 0) * item(sides, sides.rank - 1, 1), 0)
 
 
-def best_survivors(node: Node, survivors: Value) -> list[Value]:
-    """The node's outputs, from scores [batch, classes, boxes] that are DEAD where a box was suppressed."""
+def shown(node: Node, scores: Value) -> Value:
+    """Scores [batch, classes, boxes] as one row for each picture, with DEAD for the boxes outside the window."""
     if window := node.input(2):
-        survivors = op.Where(move_axis(has_area(clipped(node[0], window)), 2, 1), survivors, DEAD)
-    flat, total = op.Flatten(survivors, axis=1), node.attr("total")
-    if (flat.shape or (None, None))[1] is None or flat.dim(1) < total:
-        flat = op.Pad(flat, [0, 0, 0, total], DEAD)
-    scores, places = make("TopK", [flat, [total]], {"axis": 1}, 2)
-    count, is_real = op.Shape(node[1], start=1, end=2), op.Greater(scores, LOWEST_THRESHOLD)
-    classes, real = places / count, indicator(is_real)
-    return [as_float(places - classes * count) * real, as_float(classes) * real, op.Where(is_real, scores, 0), real]
+        scores = op.Where(move_axis(has_area(clipped(node[0], window)), 2, 1), scores, DEAD)
+    return op.Flatten(scores, axis=1)
+
+
+def best_survivors(node: Node, scores: Value, places: Value | None = None) -> list[Value]:
+    """The node's outputs, from rows of scores that are DEAD where a box is out.
+
+    `places` says where each score is in the rows of `shown`, unless they are all there.
+    """
+    total = node.attr("total")
+    if (scores.shape or (None, None))[1] is None or scores.dim(1) < total:
+        scores, places = op.Pad(scores, [0, 0, 0, total], DEAD), places and op.Pad(places, [0, 0, 0, total])
+    best, columns = make("TopK", [scores, [total]], {"axis": 1}, 2)
+    chosen = op.GatherElements(places, columns, axis=1) if places else exact_cast(columns, np.int32)
+    count, is_real = exact_cast(op.Shape(node[1], start=1, end=2), np.int32), op.Greater(best, LOWEST_THRESHOLD)
+    classes, real = chosen / count, indicator(is_real)
+    return [as_float(chosen - classes * count) * real, as_float(classes) * real, op.Where(is_real, best, 0), real]
 
 
 def with_standard_operators(graph: Graph) -> Graph:
@@ -75,7 +84,7 @@ def in_standard_operators(node: Node) -> Results:
         grouped = op.Unsqueeze(op.Flatten(scores, axis=2), [1])
         boxes = op.Reshape(op.Flatten(boxes, axis=2), [0, -1, 4])
     kept = _survivors(boxes, grouped, *map(node.attr, ("per_class", "overlap", "threshold")))
-    return best_survivors(node, op.Reshape(kept, op.Shape(scores)))
+    return best_survivors(node, shown(node, op.Reshape(kept, op.Shape(scores))))
 
 
 def _survivors(boxes: Value, scores: Value, most: int, overlap: float, threshold: float) -> Value:

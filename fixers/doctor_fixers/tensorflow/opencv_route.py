@@ -33,7 +33,11 @@ def simplified(piece: Piece, session: Session) -> Piece:
     drop_control_inputs(proto)
     ends = set(piece.ends)
     rewire(proto, {tensor(n.name): n.input[0] for n in proto.node if n.op == "Identity" and tensor(n.name) not in ends})
+    products = {node.name for node in proto.node if node.op == "MatMul"}
     for node in proto.node:
+        # OpenCV would take a matrix with a layout for a picture.
+        if node.op == "BiasAdd" and node_of(node.input[0]) in products:
+            node.attr.pop("data_format", None)
         node.op = _OLDER_TWINS.get(node.op, node.op)
         node.ClearField("device")
         for key in [

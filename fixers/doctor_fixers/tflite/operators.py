@@ -8,8 +8,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from doctor_fixers.onnx.build import Results, as_list, make, op, remake
 from doctor_fixers.onnx.graph import SUPPRESS, Decline, Node, Value, constant
-from doctor_fixers.onnx.shaping import indicator, item, move_axis, require, reshape, stack
-from doctor_fixers.onnx.suppression import DEAD, best_survivors
+from doctor_fixers.onnx.shaping import item, move_axis, require, reshape, stack
+from doctor_fixers.onnx.suppression import DEAD, best_survivors, shown
 from doctor_fixers.tflite.builtins import PREFIX, builtin, int32, type_code
 
 Translator = Callable[[Node], Results]
@@ -375,11 +375,10 @@ def _suppression_in_each_class(node: Node) -> Results:
         for group in range(groups)
     ]
     numbers, counts = (stack(column, 0) for column in zip(*found, strict=True))
-    places = reshape(numbers + np.arange(groups)[:, None] * count, [-1, 1])
-    is_real = reshape(indicator(op.Less(np.arange(most)[None], reshape(counts, [groups, 1]))), [-1])
-    marks = builtin("SCATTER_ND", [places, is_real, int32([groups * count])], is_real, (groups * count,))
-    survivors = op.Where(op.Greater(reshape(marks, scores.dims), 0), scores, DEAD)
-    return best_survivors(node, reshape(survivors, [batch, classes, count]))
+    places = reshape(numbers + np.arange(groups)[:, None] % classes * count, [batch, -1])
+    is_real = reshape(op.Less(np.arange(most)[None], reshape(counts, [groups, 1])), [batch, -1])
+    survivors = op.GatherElements(shown(node, reshape(scores, [batch, classes, count])), places, axis=1)
+    return best_survivors(node, op.Where(is_real, survivors, DEAD), places)
 
 
 @translates("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")

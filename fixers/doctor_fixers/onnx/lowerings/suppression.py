@@ -7,8 +7,6 @@ from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import affordable, as_float, exact_cast, move_axis, part, require, reshape
 from doctor_fixers.onnx.suppression import (
-    DEAD,
-    LOWEST_THRESHOLD,
     clipped,
     corners,
     detection_layer,
@@ -26,15 +24,19 @@ def suppress_in_detection_layers(node: Node) -> Results:
     given = move_axis(reshape(node[0], node[0].dims[1:]), 1, 0)
     low, high = corners(given)
     boxes = op.Concat(op.Min(low, high), op.Max(low, high), axis=2) + np.zeros((classes, 1, 1))
-    scores = op.Transpose(reshape(node[1], [count, classes]), perm=[1, 0])
-    rows = detection_layer(boxes, scores, min(node.attr("per_class"), count), *map(node.attr, ("overlap", "threshold")))
-    shown = part(rows, 1, 1, 2)
+    scores, threshold = op.Transpose(reshape(node[1], [count, classes]), perm=[1, 0]), node.attr("threshold")
+    # A huge value for the boxes that are out would hide every other error from the search.
+    scores = op.Relu(scores) if threshold >= 0 else scores
+    rows = detection_layer(boxes, scores, min(node.attr("per_class"), count), node.attr("overlap"), threshold)
+    visible = part(rows, 1, 1, 2)
     if window := node.input(2):
-        shown = shown * reshape(as_float(has_area(clipped(reshape(part(rows, 1, 3, 7), [1, -1, 4]), window))), [-1, 1])
+        visible = visible * reshape(
+            as_float(has_area(clipped(reshape(part(rows, 1, 3, 7), [1, -1, 4]), window))), [-1, 1]
+        )
     # With boxes that never overlap the layer only sorts, and a corner can carry the row's number.
     numbered = np.arange(rows.dims[0])[None, :, None] * np.ones(4)
-    ranking = reshape(part(rows, 1, 2, 3) * shown + (1 - shown) * DEAD, [1, -1])
-    best = detection_layer(reshape(shown, [1, -1, 1]) * numbered, ranking, total, 1, LOWEST_THRESHOLD)
+    ranking = reshape(part(rows, 1, 2, 3) * visible + (1 - visible) * threshold, [1, -1])
+    best = detection_layer(reshape(visible, [1, -1, 1]) * numbered, ranking, total, 1, threshold)
     real = part(best, 1, 1, 2)
     rows = op.Gather(rows, exact_cast(reshape(part(best, 1, 3, 4), [total]), np.int64)) * real
     # The layer does not say which box a row was, so it is found by its score and corners.
