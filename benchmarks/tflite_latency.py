@@ -15,7 +15,7 @@ from ai_edge_litert.interpreter import Interpreter
 import doctor
 from doctor.hints import parse_input
 
-ROUNDS = 200
+ROUNDS, LOADS = 100, 12
 
 
 def milliseconds(paths: list[Path]) -> list[float]:
@@ -53,8 +53,12 @@ def main(onnx2tf: str, models: list[str]) -> None:
             ]
             path = f"{Path(onnx2tf).parent}{os.pathsep}{os.environ['PATH']}"
             subprocess.run(command, capture_output=True, check=True, cwd=folder, env=os.environ | {"PATH": path})
-            own, theirs = milliseconds([ours, Path(folder, "copy_float32.tflite")])
-            print(f"{Path(name).name:44} ours {own:.3f} ms, onnx2tf {theirs:.3f} ms", flush=True)
+            # Where a load happens to put its buffers moves the time by more than the calls differ among themselves.
+            pair, turns = [ours, Path(folder, "copy_float32.tflite")], [1, -1] * (LOADS // 2)
+            loads = np.array([milliseconds(pair[::turn])[::turn] for turn in turns])
+            (own, theirs), ratios = np.median(loads, axis=0), loads[:, 0] / loads[:, 1]
+            spread = f"{np.median(ratios):.3f} ({ratios.min():.3f} to {ratios.max():.3f})"
+            print(f"{Path(name).name:44} ours {own:.3f} ms, onnx2tf {theirs:.3f} ms, ratio {spread}", flush=True)
 
 
 if __name__ == "__main__":

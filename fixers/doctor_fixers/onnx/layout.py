@@ -35,7 +35,7 @@ def _sink(node: Node) -> Results:
     require(perms and tuple(perms[0] or ()) in _LAYOUTS)
     perm = perms[0]
     if node.op in ("Squeeze", "Unsqueeze", "Reshape"):
-        return _through_unit_axes(node, perm)
+        return _through_reshape(node, perm)
     require(all(value.rank <= len(perm) for value in carriers))
     inputs: list[Any] = [_before(value, perm) for value in carriers] + list(node.inputs[len(carriers) :])
     attrs = {}
@@ -63,14 +63,10 @@ def _before(value: Value, perm: Sequence[int]) -> Value:
     return op.Transpose(with_rank(value, len(perm)), perm=inverse(perm))
 
 
-def _through_unit_axes(node: Node, perm: Sequence[int]) -> Results:
-    """A reshape that adds or drops one axis of length 1, as around a one-dimensional convolution."""
+def _through_reshape(node: Node, perm: Sequence[int]) -> Results:
+    """One that keeps the batch and the channels, as around a one-dimensional convolution or in a detector's head."""
     source, before, after = node[0].node[0], node[0].dims, node.output.dims  # type: ignore[index]
-    longer, shorter = sorted((before, after), key=len, reverse=True)
-    places = [
-        axis for axis in range(2, len(longer)) if longer[axis] == 1 and longer[:axis] + longer[axis + 1 :] == shorter
-    ]
-    require(places and perm[1] == len(perm) - 1 and len(after) in (3, 4))
+    require(before[:2] == after[:2] and perm[1] == len(perm) - 1 and len(after) in (3, 4))
     return op.Transpose(
         reshape(source, [after[0], *after[2:], after[1]]), perm=TO_NCHW if len(after) == 4 else (0, 2, 1)
     )

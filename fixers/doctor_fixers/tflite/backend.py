@@ -14,8 +14,9 @@ from doctor_fixers.onnx.save import output_names
 from doctor_fixers.tflite import control  # noqa: F401 (registers its translators)
 from doctor_fixers.tflite.builtins import PREFIX, builtin, int32
 from doctor_fixers.tflite.flatbuffer import Writer
-from doctor_fixers.tflite.fusions import fuse, hard_swish, transpose_as_reshape
+from doctor_fixers.tflite.fusions import fuse, transpose_as_reshape
 from doctor_fixers.tflite.operators import translate
+from doctor_fixers.tflite.shortcuts import shortcut
 from doctor_fixers.tflite.windows import channels_last
 
 _MOST_ROUNDS = 8
@@ -32,7 +33,7 @@ class TFLiteBackend(Backend):
         return None
 
     def write(self, graph: Graph, folder: Path) -> str:
-        laid_out = sink_transposes(rebuild(graph, lambda node: hard_swish(node) or channels_last(node)))
+        laid_out = sink_transposes(rebuild(rebuild(graph, shortcut), channels_last))
         Writer().save(
             _with_own_outputs(fuse(_as_builtins(rebuild(laid_out, transpose_as_reshape)))),
             output_names(graph),

@@ -57,22 +57,6 @@ def _fused(node: Node) -> list[Value]:
     return remake(layer, [layer[0], constant(weights.array * spread), constant(bias * scale)])
 
 
-def hard_swish(node: Node) -> Results:
-    """x * Clip(x + 3, 0, 6) / 6, as exporters spell it."""
-
-    def is_number(value: Value | None, number: float) -> bool:
-        return value is not None and value.const is not None and value.size == 1 and value.array.item() == number
-
-    if node.op != "Div" or not is_number(node[1], 6) or not (product := node[0].made_by("Mul")):
-        return None
-    for x, gate in (product.operands, product.operands[::-1]):
-        clip = gate.made_by("Clip")
-        shift = clip and is_number(clip.input(1), 0) and is_number(clip.input(2), 6) and clip[0].made_by("Add")
-        if shift and shift[0] is x and is_number(shift[1], 3) and x.shape == node.output.shape:
-            return op.HardSwish(x)
-    return None
-
-
 def transpose_as_reshape(node: Node) -> Results:
     """One that moves only axes of length 1 moves no data, and can merge with the reshapes around it."""
     if node.op != "Transpose" or not node[0].is_static:

@@ -9,7 +9,7 @@ from doctor.targets import Target
     "TF003",
     family="tensorflow",
     runtimes=["opencv"],
-    fixers=["unroll-loop", "bound-sizes"],
+    fixers=["fuse-suppression", "unroll-loop", "bound-sizes"],
     messages=[
         "Cast in op ToFloat",
         "Input layer not found.*(Preprocessor|Postprocessor|BoxPredictor|map/while)",
@@ -25,7 +25,8 @@ def object_detection(view: GraphView, target: Target) -> Iterator[Problem]:
     "Input layer not found" for a node inside one. OpenCV's sample scripts that write a text graph for such a model
     each know one detector family and TensorFlow 1.
 
-    `fix` converts the whole model to ONNX, with the loops unrolled, so no text graph is needed.
+    `fix` converts the whole model to ONNX, suppression included. For OpenCV 4 it also writes a text graph, with the
+    anchors and thresholds that are in the graph, so no `pipeline.config` is needed.
     """
     operators = {node.op for node in view.live_with_functions}
     if any(op.startswith(("NonMaxSuppression", "CombinedNonMax")) for op in operators) and not view.config:
