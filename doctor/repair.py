@@ -10,7 +10,7 @@ from doctor.verify import Proof, Verifier
 
 def repair(trial: Trial) -> tuple[Candidate, Proof] | None:
     verifier = Verifier(trial)
-    # Right at the user's size and wrong at another: kept in case nothing better comes.
+    # Right only at the user's size, or but for a few ranked rows: kept in case nothing better comes.
     fallback = None
     for candidate in _candidates(trial):
         proof = verifier.prove(candidate)
@@ -18,6 +18,9 @@ def repair(trial: Trial) -> tuple[Candidate, Proof] | None:
             trial.note("verification on new inputs", str(proof.outcome))
         elif proof.resize_failure and candidate.steps:
             trial.note("verification at a second size", proof.resize_failure)
+            fallback = fallback or (candidate, proof)
+        elif proof.doubt and proof.outcome.toss_ups and not proof.outcome.doubt:
+            trial.note("verification on new inputs", proof.doubt)
             fallback = fallback or (candidate, proof)
         else:
             return candidate, proof

@@ -98,3 +98,22 @@ def test_rounding_noise_from_a_guessed_input_is_no_evidence(saved, fixed):
     assert fixed(saved(model), "ort", "ok").manifest["verification"]["samples"] >= 3
     silent = build("(float[1,200] x) => (y) { a = Tanh(x) b = Sub(a, far) y = Sigmoid(b) }", far=np.float32(13))
     fixed(saved(silent), "ort", "unverified")
+
+
+def test_a_ranked_list_with_one_wrong_row_on_every_input_is_repaired(saved, fixed):
+    """OpenCV 4.6's Cast does not round. Here that shows in one row of forty, as a near tie would."""
+    only_last = np.float32(np.arange(40) == 39)[None]
+    model = build(
+        """(float[1,40] x) => (scores, rows) {
+            s = Sigmoid(x) small = Mul(s, tiny) logits = Add(small, falling) scores = Softmax(logits)
+            nine = Mul(x, k) i = Cast<to=6>(nine) whole = Cast<to=1>(i) last = Mul(whole, only_last) rows = Add(last, x)
+        }""",
+        11,
+        tiny=np.float32([[0.01] * 40]),
+        falling=np.linspace(2, 1, 40, dtype=np.float32)[None],
+        k=np.float32(9),
+        only_last=only_last,
+    )
+    [check] = doctor.check(saved(model), ["opencv@4.6"]).targets
+    assert check.verdict == "unverified" and "ranked rows differ" in check.observed
+    assert fixed(saved(model), "opencv@4.6").manifest["verification"]["errors"]["rows"] < 1e-6

@@ -131,8 +131,7 @@ def _success(out: _Lines, target: TargetFix) -> None:
         if changes or port["name"] is None:
             out.line(f"`{port['source']}`: {', '.join(changes) or 'not used'}", "  feed: ", "bold")
     if graph := manifest.get("text_graph"):
-        checked_on = "failure" not in graph and f"the same detections on {graph['samples']} inputs"
-        out.line(brief(checked_on or f"not written: {graph['failure']}"), "  text graph: ", "bold")
+        _text_graph(out, graph)
     if states := manifest.get("states"):
         out.line(
             f"{listed([state['name'] for state in states])}: zeros, then the outputs that the manifest names",
@@ -141,6 +140,15 @@ def _success(out: _Lines, target: TargetFix) -> None:
         )
     files = [name for name in manifest.get("files", ()) if name != manifest["model"]]
     out.line(str(target.model) + (f" (with {', '.join(files)})" if files else ""), "  wrote: ", "bold")
+
+
+def _text_graph(out: _Lines, graph: Mapping[str, Any]) -> None:
+    if "failure" in graph:
+        out.line(brief(f"not written: {graph['failure']}"), "  text graph: ", "bold")
+        return
+    out.line(f"finds what TensorFlow finds on {graph['samples']} inputs", "  text graph: ", "bold")
+    for limit in graph["limits"]:
+        out.line(limit, "    - ")
 
 
 def _quantization(out: _Lines, details: Mapping[str, Any], latency: float) -> None:

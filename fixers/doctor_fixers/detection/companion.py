@@ -86,14 +86,13 @@ def _comparable(rows: np.ndarray, want: Arrays, stage: Stage) -> tuple[Arrays, A
 
 def _limits(frozen: Frozen, stage: Stage) -> list[str]:
     classes = (stage.inputs["scores"].shape or ())[2] or 0
-    limits = {
-        "boxes can reach past the picture: clip them to [0, 1], and drop the empty ones": stage.clipping
-        in ("after", "only"),
-        f"only the best {CANDIDATES_PER_ROW * stage.total} boxes of each class take part": classes > 1,
-        f"one class can have more than the source's {stage.per_class} rows": classes > 1
-        and stage.per_class < stage.total,
-        "it was compared with TensorFlow's crops kept inside the picture": any(
-            step.fixer == KEEP_CROPS_INSIDE for step in frozen.steps
-        ),
-    }
-    return [text for text, holds in limits.items() if holds]
+    limits = []
+    if stage.clipping in ("after", "only"):
+        limits.append("boxes can reach past the picture: clip them to [0, 1], and drop the empty ones")
+    if classes > 1:
+        limits.append(f"only the best {CANDIDATES_PER_ROW * stage.total} boxes of each class take part")
+    if classes > 1 and stage.per_class < stage.total:
+        limits.append(f"one class can have more than the source's {stage.per_class} rows")
+    if any(step.fixer == KEEP_CROPS_INSIDE for step in frozen.steps):
+        limits.append("it was compared with TensorFlow's crops kept inside the picture")
+    return limits

@@ -26,16 +26,17 @@ class DetectorRoute:
 
     def candidates(self, trial: Trial) -> Iterator[Candidate]:
         def draft_at(pinned: bool) -> route.Draft | None:
+            if not (draft := self._drafts.offer(trial, pinned)):
+                return None
             if trial.target.runtime == "ort":
-                return (draft := self._drafts.offer(trial, pinned)) and draft.then(with_exact_resizing(draft.graph))
-            # The other runtimes' own suppression, which is many times faster than their general one, needs fixed sizes.
-            return _unrolled(draft, trial.evidence) if pinned and (draft := self._drafts.offer(trial, True)) else None
+                return draft.then(with_exact_resizing(draft.graph))
+            return _unrolled(draft, trial.evidence) if pinned else draft
 
         return route.candidates(trial, draft_at) if self.stages else iter(())
 
 
 def _unrolled(draft: route.Draft, evidence: Evidence) -> route.Draft:
-    """The loops over the batch hide the sizes of all that follows them."""
+    """The loops over the batch hide the sizes that OpenCV's and LiteRT's own suppression needs."""
 
     def unroll(node: Node) -> Results:
         with contextlib.suppress(Decline):

@@ -1,6 +1,9 @@
+import json
 import subprocess
 from functools import partial
+from importlib import resources
 
+import jsonschema
 import numpy as np
 import pytest
 
@@ -83,7 +86,9 @@ def test_a_scope_that_computes_something_else_is_not_replaced(tmp_path, fixed, r
 def test_the_text_graph_finds_what_tensorflow_finds(form, tmp_path, fixed):
     path, (boxes, scores, classes, _) = saved_with_answers(partial(detectors.ssd, per_class=12, form=form), tmp_path)
     result = fixed(path, "opencv@4.6", inputs={"image": X.shape}, outputs=detectors.OUTPUTS)
-    entry = result.manifest["text_graph"]
+    manifest = json.loads((result.folder / "manifest.json").read_text())
+    jsonschema.validate(manifest, json.loads((resources.files("doctor") / "schemas/manifest.json").read_text()))
+    entry = manifest["text_graph"]
     assert entry["size"] == list(detectors.SIZE)
     assert any("clip them" in limit for limit in entry["limits"]) == (form == "late")
     assert (result.folder / entry["config"]).read_text().count('op: "PriorBox"') == 2

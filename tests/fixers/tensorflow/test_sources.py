@@ -164,3 +164,10 @@ def test_a_keras_input_is_pinned(fixed, run_script):
     x, gain = keras.Input((3,), name="x"), keras.Input((1,), name="gain")
     result = fixed(keras.Model([x, gain], x * gain), "ort", pins={"gain": 2})
     np.testing.assert_allclose(run_script(result, normal(1, 3))[0], normal(1, 3) * 2)
+
+
+def test_large_weights_that_pass_the_converter_by_are_in_the_file(tmp_path, run_ort):
+    weights = normal(576, 100) / 24
+    graph = graphs.graph_def(lambda: tf.reshape(graphs.image(), [-1, 576]) @ tf.identity(weights))
+    assert doctor.convert(graph, "onnx", tmp_path / "m.onnx").ok
+    np.testing.assert_allclose(run_ort(tmp_path / "m.onnx", **{"image:0": X})[0], X.reshape(1, -1) @ weights, atol=1e-5)

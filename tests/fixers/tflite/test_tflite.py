@@ -102,3 +102,18 @@ def test_a_flex_operator_that_touches_files_is_not_run(tmp_path, fixed):
         tmp_path / "m.tflite", "ABS", customCode="FlexReadFile", builtinCode=32, deprecatedBuiltinCode=32
     )
     assert "can touch files" in fixed(path, "litert", "failed").manifest["failure"]["reason"]
+
+
+def test_a_detectors_stem_and_head_move_no_more_data_than_they_must(saved, fixed, run_ort, run_script):
+    text = """(float[1,3,8,12] x) => (y) {
+        rows = Slice(x, one, far, two, two) corner = Slice(rows, one, far, three, two)
+        a = Conv(corner, w) b = Conv<strides=[2,2]>(a, k) p = Reshape(a, flat) q = Reshape(b, flat)
+        j = Concat<axis=2>(p, q) t = Transpose<perm=[0,2,1]>(j) e = Exp(t)
+        both = Concat<axis=2>(t, e) y = Slice(both, four, far, two)
+    }"""
+    numbers = {"one": [1], "two": [2], "three": [3], "four": [4], "far": [99], "flat": [1, 4, -1]}
+    model, x = build(text, w=normal(4, 3, 1, 1), k=normal(4, 4, 1, 1), **numbers), normal(1, 3, 8, 12)
+    result = fixed(saved(model), "litert")
+    operators = Counter(op.name for op in read_tflite(result.model).operators())
+    assert operators == {"STRIDED_SLICE": 1, "CONV_2D": 2, "RESHAPE": 2, "CONCATENATION": 1, "EXP": 1}
+    np.testing.assert_allclose(run_script(result, x)[0], run_ort(model, x=x)[0], rtol=1e-4)
