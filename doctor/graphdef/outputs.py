@@ -77,6 +77,9 @@ def rank_outputs(graph: Graph, cuts: set[str]) -> tuple[list[str], list[str]]:
         chosen += [node for node in logits if node is not None and node not in chosen]
     else:
         chosen = [node for node in chosen if node.name not in graph.readers] or chosen
+        if any(node.name == "detection_boxes" for node in chosen) and any(node.op in VARIABLES for node in order):
+            # The Object Detection API names its outputs at the top, and leaves other ends in a checkpoint's graph.
+            chosen = [node for node in chosen if "/" not in node.name]
     return [tensor(node.name) for node in ends], [tensor(node.name) for node in chosen]
 
 

@@ -99,7 +99,7 @@ def after_reshapes(graph: Graph, node: Any) -> str:
     return after_reshapes(graph, readers[0]) if is_move else tensor(node.name)
 
 
-def scale_of(node: Any, graph: Graph) -> np.ndarray:
+def factor_of(node: Any, graph: Graph) -> np.ndarray:
     value = stored(graph, node.input[1])
     require(value is not None and value.size == 1, "its scores are scaled by something that is not a constant")
-    return np.asarray(value)
+    return np.asarray(value) ** (1 if node.op == "Mul" else -1)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from doctor.candidate import Candidate, Step
 from doctor.evidence import Evidence
@@ -10,6 +11,7 @@ from doctor.trial import Trial
 from doctor_fixers.convert.to_onnx import OnnxDrafts
 from doctor_fixers.detection.recognition import find_stages
 from doctor_fixers.detection.resizing import with_exact_resizing
+from doctor_fixers.detection.text_graph import TextGraph
 from doctor_fixers.onnx import route
 from doctor_fixers.onnx.build import Results, rebuild
 from doctor_fixers.onnx.graph import Decline, Node, Value
@@ -19,10 +21,15 @@ from doctor_fixers.tensorflow.prepare import Frozen
 
 class DetectorRoute:
     def __init__(self, frozen: Frozen, trial: Trial) -> None:
+        self._frozen, self._evidence = frozen, trial.evidence
         self.stages = find_stages(frozen.piece, trial.evidence.search.feeds[0], trial.session)
         names = tuple(stage.name for stage in self.stages)
         steps = (*frozen.steps, Step("fuse-suppression", "made each suppression stage one operator", names))
         self._drafts = OnnxDrafts(replace(frozen, steps=steps), trial.evidence, trial.goal, self.stages)
+
+    @cached_property
+    def text_graph(self) -> TextGraph:
+        return TextGraph(self._frozen, self.stages, self._evidence)
 
     def candidates(self, trial: Trial) -> Iterator[Candidate]:
         def draft_at(pinned: bool) -> route.Draft | None:
@@ -32,7 +39,10 @@ class DetectorRoute:
                 return draft.then(with_exact_resizing(draft.graph))
             return _unrolled(draft, trial.evidence) if pinned else draft
 
-        return route.candidates(trial, draft_at) if self.stages else iter(())
+        if self.stages and (trial.target.runtime == "litert" or trial.wants("onnx")):
+            yield from route.candidates(trial, draft_at)
+        if self.stages and trial.target.is_float_only and trial.wants("graphdef"):
+            yield from self.text_graph.candidates(trial)
 
 
 def _unrolled(draft: route.Draft, evidence: Evidence) -> route.Draft:

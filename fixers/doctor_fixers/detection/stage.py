@@ -37,6 +37,10 @@ class Stage:
     reframed: bool = False
     outputs: Sequence[tuple[str, Port]] = field(default=())
 
+    @property
+    def classes(self) -> int:
+        return (self.inputs["scores"].shape or ())[2] or 0
+
     def compute(self, given: Mapping[str, Value]) -> dict[str, Value]:
         boxes, scores = self._shaped(given, "boxes"), self._shaped(given, "scores")
         window = reshape(given.get("window") or constant([0, 0, 1, 1], np.float32), [-1, 4])
@@ -51,14 +55,17 @@ class Stage:
         numbers, classes, best, real = suppress(boxes, scores, window if self.clipping == "after" else None, *settings)
         kinds = boxes.dim(2)
         picked = pick(op.Reshape(boxes, [0, -1, 4]), numbers * kinds + classes if kinds > 1 else numbers)
+        picked = reshape(picked, [-1, self.total, 4])
         if self.clipping in ("after", "only"):
             picked = clipped(picked, window)
         if self.reframed:
             low, high = (op.Concat(end, end, axis=2) for end in corners(reshape(window, [-1, 1, 4])))
             picked = (picked - low) / (high - low)
-        fields = {role: pick(given[role], numbers) for role in given.keys() - {"boxes", "scores", "window", "valid"}}
-        fields["every score"] = pick(self._shaped(given, "scores"), numbers)
-        rows = {role: v * reshape(real, [-1, self.total, *[1] * (v.rank - 2)]) for role, v in fields.items()}
+        rows = {}
+        for role in sorted(given.keys() - {"boxes", "window", "valid"}):
+            sizes = [size or 0 for size in (self.inputs[role].shape or ())[2:]]
+            kept = pick(self._shaped(given, role), numbers) * reshape(real, [-1, 1])
+            rows["every score" if role == "scores" else role] = reshape(kept, [-1, self.total, *sizes])
         rows["boxes"] = picked * op.Unsqueeze(real, [2])
         return rows | {"scores": best, "classes": classes, "count": op.ReduceSum(real, [1], keepdims=0)}
 

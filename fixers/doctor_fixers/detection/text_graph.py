@@ -1,188 +1,159 @@
-"""An SSD or Faster R-CNN in OpenCV 4's own layers, as programs that call readNetFromTensorflow expect it."""
+"""A detector as a text graph for OpenCV 4: beside the whole model, or in its place where OpenCV cannot run that."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from doctor.formats.tensorflow_protos import GraphDef, NodeDef
-from doctor.graphdef.graph import Graph, attr, node_of, tensor
-from doctor.ports import Port
-from doctor.session import Session
-from doctor_fixers.detection.anatomy import (
-    SCALINGS,
-    Predictor,
-    after_reshapes,
-    picture_edges,
-    predictor_of,
-    prepared_picture,
-    scale_of,
-)
-from doctor_fixers.detection.priors import prior_box
-from doctor_fixers.detection.scopes import Tracer, scopes
+from doctor.agreement import errors_of
+from doctor.candidate import Candidate, Step
+from doctor.errors import RuntimeFailure
+from doctor.evidence import Evidence
+from doctor.formats.tensorflow_protos import GraphDef
+from doctor.graphdef.graph import Graph, data_inputs, node_of
+from doctor.ports import TO_NCHW, Arrays, Binding, Port
+from doctor.trial import Culprit, Trial
+from doctor_fixers.detection.crops import KEEP_CROPS_INSIDE
+from doctor_fixers.detection.opencv_layers import CANDIDATES_PER_ROW, OUTPUT, as_source_outputs, in_opencv_layers
+from doctor_fixers.detection.scopes import Tracer
 from doctor_fixers.detection.stage import Stage
+from doctor_fixers.onnx.graph import Decline
+from doctor_fixers.onnx.route import pinning_step
 from doctor_fixers.onnx.shaping import require
-from doctor_fixers.tensorflow.edit import add_node, become, become_const, become_placeholder, rewire
-from doctor_fixers.tensorflow.interface import Piece
-from doctor_fixers.tensorflow.opencv_route import simplified
+from doctor_fixers.tensorflow.opencv_route import write_graph
+from doctor_fixers.tensorflow.prepare import Frozen
 
-OUTPUT = "detection_out"
-# DetectionOutput compares all the boxes of a class, unless it is given a number of best ones.
-CANDIDATES_PER_ROW = 4
-_PREFIX = "detector/"
-_RESIZED = f"{_PREFIX}resized"
+_FILES = {"model": "text-graph/model.pb", "config": "text-graph/graph.pbtxt"}
+_ROLES = ("scores", "boxes", "classes")
+_LEAST_SAMPLES = 3
+_MOST_BATCHES = 3
 
 
-class _Nodes:
-    """Adds nodes with attributes in the forms that OpenCV reads."""
+class TextGraph:
+    def __init__(self, frozen: Frozen, stages: Sequence[Stage], evidence: Evidence) -> None:
+        self._frozen, self._stages, self._evidence = frozen, stages, evidence
+        self._session = evidence.subject.session
+        ports = [Port(port.name, port.dtype, evidence.shapes[port.name]) for port in evidence.subject.inputs]
+        self._piece = frozen.with_shapes(ports).piece
+        key, name = next(iter(self._piece.inputs.items()))
+        self._picture = Binding(key, node_of(name), TO_NCHW, dtype="float32")
 
-    def __init__(self, proto: Any) -> None:
-        self.proto = proto
+    def companion(self, trial: Trial) -> tuple[dict[str, Any], dict[str, Path]]:
+        """The manifest's entry and the files, if OpenCV finds with them what TensorFlow finds."""
+        self._session.progress(f"{trial.target.label}: writing the text graph")
+        try:
+            proto, size = self._layers
+            write_graph(proto, folder := self._session.folder(), with_text_graph=True)
+            errors = self._errors(
+                Candidate(folder, "model.pb", (self._picture,), (Binding(OUTPUT, OUTPUT),), "graph.pbtxt"), trial
+            )
+        except (Decline, RuntimeFailure) as reason:
+            return {"text_graph": {"failure": str(reason)}}, {}
+        limits = self._limits("boxes can reach past the picture: clip them to [0, 1], and drop the empty ones")
+        if any(step.fixer == KEEP_CROPS_INSIDE for step in self._frozen.steps):
+            limits.append("it was compared with TensorFlow's crops kept inside the picture")
+        edges = {"input": self._picture.to_json(), "size": list(size), "output": OUTPUT}
+        entry = {**_FILES, **edges, "limits": limits, "samples": len(errors), "error": max(errors)}
+        return {"text_graph": entry}, {name: folder / Path(name).name for name in _FILES.values()}
 
-    def add(self, op: str, *inputs: Any, name: str = "", **attrs: Any) -> str:
-        operands = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-        node = become(add_node(self.proto, name or f"{_PREFIX}{op}_{len(self.proto.node)}"), op, operands)
-        for key, content in attrs.items():
-            if isinstance(content, np.ndarray):
-                node.attr[key].CopyFrom(become_const(NodeDef(), content).attr["value"])
-            else:
-                field = {bool: "b", int: "i", float: "f", str: "s"}[type(content)]
-                setattr(node.attr[key], field, content.encode() if field == "s" else content)
-        return str(node.name)
+    def candidates(self, trial: Trial) -> Iterator[Candidate]:
+        """The whole model, with the source's outputs."""
+        what, folder = "OpenCV's own detection layers", self._session.folder()
+        try:
+            proto = GraphDef(node=self._layers[0].node)
+            roles = self._roles(trial)
+        except (Decline, RuntimeFailure) as reason:
+            trial.note(what, str(reason))
+            return
+        names = as_source_outputs(proto, self._stages[-1], self._first_class(roles))
+        write_graph(proto, folder, with_text_graph=not trial.goal.format)
+        limit = "; ".join(self._limits("a box outside the picture keeps its row")) or None
+        steps = (
+            pinning_step(trial, self._evidence.shapes),
+            Step("opencv-detector", f"wrote it in {what}", limit=limit),
+        )
+        candidate = Candidate(
+            folder,
+            "model.pb",
+            (self._picture,),
+            tuple(Binding(key, names[role]) for key, role in roles.items()),
+            None if trial.goal.format else "graph.pbtxt",
+            steps=(*self._frozen.steps, *filter(None, steps)),
+            pinned=True,
+        )
+        if trial.run(candidate, what).works:
+            yield candidate
 
-    def typed(self, op: str, *inputs: Any, **attrs: Any) -> str:
-        """A node that TensorFlow will see too."""
-        name = self.add(op, *inputs, **attrs)
-        self.proto.node[-1].attr["T"].CopyFrom(become(NodeDef(), op, T="float32").attr["T"])
-        return name
+    @cached_property
+    def _layers(self) -> tuple[Any, tuple[int, ...]]:
+        require(all(shape[:1] == (1,) for shape in self._evidence.shapes.values()), "it takes one picture at a time")
+        return in_opencv_layers(self._piece, self._stages, self._tracer(), self._session)
 
-    def joined(self, parts: Sequence[Any], axis: int = -1) -> str:
-        return self.add("ConcatV2", *parts, np.int32(axis)) if len(parts) > 1 else str(parts[0])
+    def _tracer(self) -> Tracer:
+        return Tracer(self._piece, self._evidence.search.feeds[0], self._session.worker("tensorflow"))
 
-    def constant(self, content: Any) -> str:
-        array = np.asarray(content)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
-        node = become_const(add_node(self.proto, f"{_PREFIX}constant_{len(self.proto.node)}"), array)
-        if array.dtype == np.int32 and not array.ndim:
-            # OpenCV reads an axis from this field alone.
-            node.attr["value"].tensor.ClearField("tensor_content")
-            node.attr["value"].tensor.int_val.append(array.item())
-        return str(node.name)
+    def _roles(self, trial: Trial) -> dict[str, str]:
+        """Which of the last stage's results each of the source's outputs is."""
+        graph = Graph(self._piece.proto)
+        known = {port.name: role for role, port in self._stages[-1].outputs if role in (*_ROLES, "count")}
+        roles = {}
+        for key, name in self._piece.outputs.items():
+            read = {name, *(each for node in graph.upstream([name], known) for each in data_inputs(node))}
+            roles[key] = [known[each] for each in read & known.keys()]
+        if others := [key for key, found in roles.items() if len(found) != 1]:
+            advice = "ask for the boxes, scores, classes and count alone, with --output"
+            trial.culprit = Culprit("OpenCV's detection layer has no such output", others[0], advice=advice)
+            raise Decline(f"they cannot give `{others[0]}`")
+        return {key: found[0] for key, found in roles.items()}
 
+    def _first_class(self, roles: dict[str, str]) -> float:
+        """What the source adds to the stage's classes, which count from 0."""
+        inner = [port.name for role, port in self._stages[-1].outputs if role == "classes"]
+        outer = [self._piece.outputs[key] for key, role in roles.items() if role == "classes"]
+        values = self._tracer()([*inner, *outer])
+        return float((values[outer[0]] - values[inner[0]]).max()) if outer else 0.0
 
-def text_graph(piece: Piece, stages: Sequence[Stage], trace: Tracer, session: Session) -> tuple[Any, tuple[int, ...]]:
-    """The graph, and the height and width that it resizes a picture to. `piece` has fixed shapes."""
-    require(len(piece.inputs) == 1 and len(stages) <= 2, "it is neither an SSD nor a Faster R-CNN")
-    predictors = [predictor_of(stage, piece, trace) for stage in stages]
-    network, size = _network(piece, trace)
-    graph = Graph(piece.proto)
-    crop = None
-    if len(stages) > 1:
-        before = graph.upstream(predictors[1].boxes)
-        crop = next((node for node in before if node.op == "CropAndResize"), None)
-        require(crop is not None, "its second stage does not crop with CropAndResize")
-        crops = after_reshapes(graph, crop)
-        shape = trace([crops])[crops].shape
-        become_placeholder(Graph(network.proto).nodes[node_of(crops)], Port("", "float32", shape))
-    layers = [name for each in predictors for name in (*each.boxes, *each.logits)]
-    ends = [*layers, tensor(_RESIZED), *([tensor(crop.input[0])] if crop else [])]
-    sizes = {tensor(node.name): node for node in Graph(network.proto).upstream(ends) if node.op == "Shape"}
-    for name, value in trace(sizes).items():
-        become_const(sizes[name], value)
-    nodes = _Nodes(simplified(replace(network, outputs={name: name for name in ends}), session).proto)
-    last = _detections(nodes, stages[0], predictors[0], _anchors(nodes, predictors[0], size), graph)
-    if crop:
-        proposals = nodes.add("ClipByValue", last, 0.0, 1.0)
-        Graph(nodes.proto).nodes[node_of(crops)].name = f"{_PREFIX}unused"
-        nodes.add("CropAndResize", crop.input[0], proposals, shape[1:3], name=node_of(crops))
-        corners = nodes.add("Reshape", nodes.add("Slice", proposals, [0, 0, 0, 3], [-1, -1, -1, 4]), [1, 1, -1])
-        variances = np.tile(predictors[1].variances, (1, 1, stages[0].total))
-        last = _detections(nodes, stages[1], predictors[1], nodes.joined([corners, variances], 1), graph)
-    Graph(nodes.proto).nodes[last].name = OUTPUT
-    return GraphDef(node=Graph(nodes.proto).upstream([OUTPUT])), size
+    def _errors(self, candidate: Candidate, trial: Trial) -> list[float]:
+        """One for each input that has objects."""
+        last, tolerance = self._stages[-1], self._evidence.tolerance
+        tensors = {role: port.name for role, port in last.outputs if role in _ROLES}
+        require(len(tensors) == len(_ROLES), "it needs the boxes, the scores and the classes among the outputs")
+        trace, errors, toss_ups = self._tracer(), list[float](), 0
+        for feeds in (self._evidence.proof(index).feeds for index in range(_MOST_BATCHES)):
+            for feed, got in zip(feeds, candidate.run(trial.worker, feeds)[0], strict=True):
+                values = trace(tensors.values(), {name: feed[key] for key, name in self._piece.inputs.items()})
+                want = {role: values[tensors[role]] for role in _ROLES}
+                found = errors_of(*_comparable(got[OUTPUT].reshape(-1, 7), want, last), tolerance)
+                error = max((found or {}).values(), default=0)
+                require(error <= tolerance, f"its detections are off by {error:.2g} of their range")
+                toss_ups += found is None
+                errors += [error] * bool(found and want["scores"].any())
+            if len(errors) >= max(_LEAST_SAMPLES, 2 * toss_ups):
+                return errors
+        require(toss_ups, "the inputs tried have no objects to check it on; give real ones with --data")
+        raise Decline("a few of its rows differ on too many inputs")
 
-
-def _network(piece: Piece, trace: Tracer) -> tuple[Piece, tuple[int, ...]]:
-    """A copy in which what the API does with loops and five axes is one layer each."""
-    network = piece.pruned()
-    nodes, [picture] = _Nodes(network.proto), piece.inputs.values()
-    graph = Graph(network.proto)
-    leaving, resizer = prepared_picture(graph)
-    values = trace([picture, leaving])
-    given, value = values[picture], values[leaving]
-    become_placeholder(graph.nodes[node_of(picture)], Port("", "float32", given.shape))
-    options = {key: True for key in ("align_corners", "half_pixel_centers") if attr(resizer, key).b}
-    scaled = nodes.typed("ResizeBilinear", picture, value.shape[1:3], name=_RESIZED, **options)
-    black, white = (trace([leaving], {picture: np.full_like(given, n)})[leaving][0, 0, 0] for n in (0, 255))
-    for op, operand in (("Mul", (white - black) / 255), ("AddV2", black)):
-        scaled = nodes.typed(op, scaled, operand if np.ptp(operand) else operand[0])
-    replaced = {leaving: scaled}
-    for scope in scopes(piece, "nearest_neighbor_upsampling"):
-        small, large, upsampled = picture_edges(scope, trace)
-        replaced[large] = nodes.typed("ResizeNearestNeighbor", small, upsampled.shape[1:3])
-    _trim_kernels(nodes, graph, trace)
-    rewire(network.proto, replaced)
-    return network, value.shape[1:3]
-
-
-def _trim_kernels(nodes: _Nodes, graph: Graph, trace: Tracer) -> None:
-    """OpenCV 4.14 gets a padded depthwise convolution of one pixel wrong. Only the kernel's centre meets that pixel."""
-    padded = [n for n in graph.nodes.values() if n.op == "DepthwiseConv2dNative" and attr(n, "padding").s == b"SAME"]
-    values = trace({tensor(name) for node in padded for name in node.input[:2]})
-    for node in padded:
-        picture, kernel = (values[tensor(name)] for name in node.input[:2])
-        if picture.shape[1:3] == (1, 1):
-            node.input[1] = nodes.constant(kernel[(len(kernel) - 1) // 2, (kernel.shape[1] - 1) // 2][None, None])
-
-
-def _anchors(nodes: _Nodes, predictor: Predictor, size: tuple[int, ...]) -> str:
-    # An SSD's anchors are shares of the picture, and a Faster R-CNN's are pixels.
-    is_in_pixels = np.abs(predictor.anchors).max() > 8
-    anchors = predictor.anchors.astype(np.float64) * (1 if is_in_pixels else np.tile(size, 2))
-    counts = [math.prod(shape) // 4 for shape in predictor.boxes.values()]
-    require(sum(counts) == len(anchors), "its anchors do not match its layers")
-    parts = np.split(anchors, np.cumsum(counts)[:-1])
-    common: dict[str, Any] = {"variance": predictor.variances, "clip": predictor.are_anchors_clipped}
-    return nodes.joined(
-        [
-            nodes.add("PriorBox", name, _RESIZED, **prior_box(part.reshape(*shape[1:3], -1, 4), size), **common)
-            for (name, shape), part in zip(predictor.boxes.items(), parts, strict=True)
-        ]
-    )
+    def _limits(self, if_clipped_late: str) -> list[str]:
+        stage = self._stages[-1]
+        limits = [if_clipped_late] if stage.clipping in ("after", "only") else []
+        if stage.classes > 1:
+            limits.append(f"only the best {CANDIDATES_PER_ROW * stage.total} boxes of each class take part")
+        if stage.classes > 1 and stage.per_class < stage.total:
+            limits.append(f"one class can have more than the source's {stage.per_class} rows")
+        return limits
 
 
-def _detections(nodes: _Nodes, stage: Stage, predictor: Predictor, anchors: str, graph: Graph) -> str:
-    count, kinds, _ = (size or 0 for size in (stage.inputs["boxes"].shape or ())[1:])
-    classes = (stage.inputs["scores"].shape or ())[2] or 0
-    require(sum(map(math.prod, predictor.logits.values())) == count * (classes + 1), "it has no background class")
-
-    def strung(layers: Sequence[str]) -> str:
-        return nodes.joined([nodes.add("Flatten", name) for name in layers])
-
-    offsets, scores = strung(list(predictor.boxes)), strung(list(predictor.logits))
-    if kinds > 1:
-        # The layer wants a box for the background too.
-        offsets = nodes.joined([nodes.add("Slice", offsets, [0, 0], [-1, 4]), offsets], 1)
-    scores = nodes.add("Reshape", scores, [-1, classes + 1])
-    # Before a crop, OpenCV would take these rows for a picture too, and transpose them.
-    layout: dict[str, Any] = {"data_format": "NCHW"} if len(next(iter(predictor.logits.values()))) == 4 else {}
-    for node in predictor.scoring:
-        scores = nodes.add(node.op, scores, *([scale_of(node, graph)] if node.op in SCALINGS else []), **layout)
-    return nodes.add(
-        "DetectionOutput",
-        *(nodes.add("Reshape", name, [1, -1]) for name in (offsets, scores)),
-        anchors,
-        num_classes=classes + 1,
-        background_label_id=0,
-        share_location=kinds == 1,
-        loc_pred_transposed=True,
-        code_type="CENTER_SIZE",
-        clip=stage.clipping == "before",
-        confidence_threshold=max(stage.threshold, 0.0),
-        nms_threshold=float(stage.overlap),
-        top_k=CANDIDATES_PER_ROW * stage.total if classes > 1 else -1,
-        keep_top_k=min(stage.total, stage.per_class * classes),
-        group_by_classes=classes == 1,
-    )
+def _comparable(rows: np.ndarray, want: Arrays, stage: Stage) -> tuple[Arrays, Arrays]:
+    """OpenCV's rows in TensorFlow's form, after what its limits leave to the caller."""
+    rows = rows[rows[:, 1] > 0]
+    is_full = len(rows) == stage.total
+    boxes = rows[:, [4, 3, 6, 5]] if stage.clipping == "never" else rows[:, [4, 3, 6, 5]].clip(0, 1)
+    places = np.tril(rows[:, 1:2] == rows[:, 1]).sum(axis=1)
+    kept = (places <= stage.per_class) & ((boxes[:, 2:] > boxes[:, :2]).all(axis=1) | (stage.clipping == "only"))
+    got = {"scores": rows[kept, 2], "boxes": boxes[kept], "classes": rows[kept, 1] - 1}
+    # TensorFlow fills the place of a dropped row from further down the list.
+    length = max(kept.sum(), 1) if is_full else stage.total
+    padded = {role: np.pad(v, [(0, length - len(v)), *[(0, 0)] * (v.ndim - 1)])[None] for role, v in got.items()}
+    return padded, {role: value[:, :length] for role, value in want.items()}

@@ -63,7 +63,7 @@ def best_survivors(node: Node, scores: Value, places: Value | None = None) -> li
         scores, places = op.Pad(scores, [0, 0, 0, total], DEAD), places and op.Pad(places, [0, 0, 0, total])
     best, columns = make("TopK", [scores, [total]], {"axis": 1}, 2)
     chosen = op.GatherElements(places, columns, axis=1) if places else exact_cast(columns, np.int32)
-    count, is_real = exact_cast(op.Shape(node[1], start=1, end=2), np.int32), op.Greater(best, LOWEST_THRESHOLD)
+    count, is_real = exact_cast(op.Gather(op.Shape(node[1]), 1), np.int32), op.Greater(best, LOWEST_THRESHOLD)
     classes, real = chosen / count, indicator(is_real)
     return [as_float(chosen - classes * count) * real, as_float(classes) * real, op.Where(is_real, best, 0), real]
 
@@ -129,5 +129,7 @@ def _detection_layer_in_standard_operators(node: Node) -> Value:
 
 
 def pick(source: Value, numbers: Value) -> Value:
-    """Rows of [batch, boxes, ...] by float numbers [batch, total]."""
-    return op.GatherND(source, exact_cast(op.Unsqueeze(numbers, [2]), np.int64), batch_dims=1)
+    """From [batch, boxes, ...] by float numbers [batch, total], the rows [batch * total, the rest]."""
+    batch, count = (as_float(op.Gather(op.Shape(source), axis)) for axis in (0, 1))
+    places = numbers + reshape(op.Range(0, batch, 1) * count, [-1, 1])
+    return op.Gather(op.Flatten(source, axis=2), exact_cast(reshape(places, [-1]), np.int64))

@@ -42,10 +42,8 @@ class Routes:
         if trial.goal.format == "graphdef" and trial.target.runtime == "tensorflow":
             yield from self._cleaned_graph(trial)
             return
-        through_onnx = trial.target.runtime == "litert" or trial.wants("onnx")
-        if through_onnx:
-            self.detector = self.detector or DetectorRoute(self.convertible, trial)
-            yield from self.detector.candidates(trial)
+        self.detector = self.detector or DetectorRoute(self.convertible, trial)
+        yield from self.detector.candidates(trial)
         for frozen, pinned in self._shapings(trial):
             try:
                 # A user of readNetFromTensorflow has a frozen graph; the others are better served by ONNX.
@@ -59,7 +57,7 @@ class Routes:
                     yield from convert_to_tflite(frozen, trial, pinned)
             except RuntimeFailure as failure:
                 trial.note("TensorFlow's converter", str(failure))
-        if through_onnx:
+        if trial.target.runtime == "litert" or trial.wants("onnx"):
             self._drafts = self._drafts or OnnxDrafts(self.convertible, trial.evidence, trial.goal)
             yield from route.candidates(trial, partial(self._drafts.offer, trial))
 

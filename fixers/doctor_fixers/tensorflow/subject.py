@@ -17,7 +17,6 @@ from doctor.ports import Arrays, Port
 from doctor.session import Session
 from doctor.subject import Subject, Tensor
 from doctor.trial import Trial
-from doctor_fixers.detection.companion import companion
 from doctor_fixers.detection.crops import KEEP_CROPS_INSIDE, UNSTEADY
 from doctor_fixers.tensorflow.edit import pruned
 from doctor_fixers.tensorflow.interface import Piece, cut, resized_to
@@ -82,8 +81,12 @@ class TensorFlowSubject(Subject):
         return self._routes.candidates(trial)
 
     def companions(self, trial: Trial) -> tuple[dict[str, Any], Mapping[str, Path]]:
-        stages = self._routes.detector.stages if self._routes.detector and trial.target.is_float_only else None
-        return companion(self._routes.convertible, stages, trial) if stages else ({}, {})
+        detector = self._routes.detector
+        return (
+            detector.text_graph.companion(trial)
+            if detector and detector.stages and trial.target.is_float_only
+            else ({}, {})
+        )
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
         piece = self.frozen.piece

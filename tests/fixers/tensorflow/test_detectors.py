@@ -114,3 +114,12 @@ def test_a_faster_rcnn_is_not_called_fixed_where_tensorflow_rounds_at_the_edge(t
         assert result.status == "unverified" and "crop's edge" in checked["doubt"], result.manifest
         assert len(checked["errors"]) == 4 and max(checked["errors"].values()) < 1e-4
     assert results["opencv@4.6"].manifest["text_graph"]["error"] < 1e-4
+
+
+@pytest.mark.parametrize("settings", [{"form": "early", "per_class": 12}, {"classes": 1}])
+def test_an_opencv_too_old_for_the_onnx_file_gets_its_own_layers(settings, tmp_path, fixed, run_script, opencv_4_1):
+    path, expected = saved_with_answers(partial(detectors.ssd, **settings), tmp_path)
+    result = fixed(path, opencv_4_1, inputs={"image": X.shape}, outputs=detectors.OUTPUTS)
+    assert result.manifest["config"] == "graph.pbtxt" and "opencv-detector" in fixers(result)
+    for got, want in zip(run_script(result, X), expected, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-4)
