@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from doctor.graphdef.graph import VARIABLES, Graph, NodeDef, data_inputs, node_of, tensor
+from doctor.graphdef.graph import VARIABLES, Graph, NodeDef, attr, data_inputs, node_of, tensor
 from doctor.graphdef.training import PLACEHOLDERS
 
 PIPELINE = re.compile(r"IteratorGetNext(Sync)?$|QueueDequeue|Decode(Jpeg|Png|Gif|Bmp|Image|Raw|Wav)$|Unstage$")
@@ -27,6 +27,7 @@ _LAYERS = (
     "PartitionedCall",
     "StatefulPartitionedCall",
 )
+_RESULT_COUNTS = {"CombinedNonMaxSuppression": 4, "TopKV2": 2}
 _SIZES = ("Shape", "ShapeN", "Rank", "Size")
 _NO_RESULT = (*VARIABLES, *PLACEHOLDERS, "Const", "Switch", "Merge", "Exit", "TensorArrayV3", "TensorArraySizeV3")
 
@@ -80,7 +81,12 @@ def rank_outputs(graph: Graph, cuts: set[str]) -> tuple[list[str], list[str]]:
         if any(node.name == "detection_boxes" for node in chosen) and any(node.op in VARIABLES for node in order):
             # The Object Detection API names its outputs at the top, and leaves other ends in a checkpoint's graph.
             chosen = [node for node in chosen if "/" not in node.name]
-    return [tensor(node.name) for node in ends], [tensor(node.name) for node in chosen]
+    return [tensor(node.name) for node in ends], [name for node in chosen for name in _results(node)]
+
+
+def _results(node: NodeDef) -> list[str]:
+    count = len(attr(node, "_output_types").list.type) or _RESULT_COUNTS.get(node.op, 1)
+    return [f"{node.name}:{port}" for port in range(count)]
 
 
 def _gather_facts(graph: Graph, order: list[NodeDef], cuts: set[str]) -> dict[str, _Facts]:

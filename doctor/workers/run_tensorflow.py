@@ -8,12 +8,22 @@ from typing import Any
 import tensorflow as tf
 
 from .calls import run_all
-from .tf_convert import aware_to_tflite, inline_functions, optimise, sparsify, tflite_to_onnx, to_onnx, to_tflite
+from .tf_convert import (
+    aware_to_tflite,
+    declare_operator,
+    inline_functions,
+    optimise,
+    sparsify,
+    tflite_to_onnx,
+    to_onnx,
+    to_tflite,
+)
 from .tf_graphs import import_graph, parse, session_for
 from .tf_keras import evaluate_keras, keras_tensors, open_keras, trace_keras
 
 __all__ = [
     "aware_to_tflite",
+    "declare_operator",
     "evaluate_keras",
     "inline_functions",
     "keras_tensors",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
 from tensorflow.python.grappler import tf_optimizer
 
 from .tf_graphs import import_graph, parse
@@ -43,6 +44,25 @@ def optimise(graph: bytes, keep: list[str]) -> bytes:
     return bytes(_grappler(parse(graph), keep, ["constfold", "shape", "constfold"]).SerializeToString())
 
 
+def declare_operator(node: bytes, inputs: list[str], outputs: list[str]) -> None:
+    """Register an operator with no kernel, of the form that this node has."""
+    from tensorflow.core.framework.op_def_pb2 import OpDef
+    from tensorflow.lite.python.convert import register_custom_opdefs
+
+    parsed = tf.compat.v1.NodeDef.FromString(node)
+    definition = OpDef(name=parsed.op)
+    for side, dtypes, stem in ((definition.input_arg, inputs, "input"), (definition.output_arg, outputs, "output")):
+        for index, dtype in enumerate(dtypes):
+            side.add(name=f"{stem}_at_{index}", type=tf.as_dtype(dtype).as_datatype_enum)
+    for key, value in parsed.attr.items():
+        fields = [field.name for field, _ in (value.list if value.HasField("list") else value).ListFields()] or ["i"]
+        kind = {"s": "string", "i": "int", "f": "float", "b": "bool"}.get(fields[0], fields[0])
+        if not key.startswith("_"):
+            definition.attr.add(name=key, type=f"list({kind})" if value.HasField("list") else kind)
+    if op_def_registry.get(parsed.op) is None:
+        register_custom_opdefs([str(definition)])
+
+
 def _save_onnx(path: str, kept: dict[str, str], **options: Any) -> None:
     """An operator that tf2onnx lacks or is told to keep stays in the file, with its shapes, for the caller to lower."""
     import onnx
@@ -50,6 +70,8 @@ def _save_onnx(path: str, kept: dict[str, str], **options: Any) -> None:
 
     def keep(context: Any, node: Any, name: str, arguments: Any) -> None:
         node.domain = kept[node.type]
+        for note in [key for key in node.attr if key.startswith("_")]:
+            del node.attr[note]
 
     domains = [onnx.helper.make_opsetid(domain, 1) for domain in set(kept.values())]
     handlers: dict[str, Any] = {name: (keep, []) for name in kept}

@@ -17,6 +17,7 @@ from doctor.ports import Arrays, Port
 from doctor.session import Session
 from doctor.trial import Trial
 from doctor_fixers.convert.complex_values import COMPLEX_OPS, split_complex
+from doctor_fixers.convert.foreign import declare_foreign
 from doctor_fixers.convert.weights import without_weights
 from doctor_fixers.detection.stage import Stage, cut_out, put_back
 from doctor_fixers.onnx.build import rebuild
@@ -27,7 +28,7 @@ from doctor_fixers.onnx.probe import evaluate
 from doctor_fixers.onnx.route import Draft
 from doctor_fixers.onnx.runnable import make_runnable
 from doctor_fixers.tensorflow.interface import Piece
-from doctor_fixers.tensorflow.prepare import Frozen
+from doctor_fixers.tensorflow.prepare import Frozen, unregistered
 
 _OPSET = 17
 # tf2onnx lacks these, or maps only some of their uses.
@@ -120,6 +121,10 @@ class OnnxDrafts:
             self._session.folder() / "converted.onnx",
         )
         piece = cut_out(piece, self._stages) if self._stages else piece
+        if self._goal.custom_ops:
+            declare_foreign(piece, self._session.worker("tensorflow"), self._goal.custom_ops)
+        elif error := unregistered(piece):
+            raise error
         present = {node.name for node in piece.proto.node}
         self._session.progress("converting to ONNX")
         self._session.worker("tensorflow").call(

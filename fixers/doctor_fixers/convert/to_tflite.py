@@ -10,9 +10,12 @@ from doctor.errors import RuntimeFailure
 from doctor.formats.tflite import DTYPES, operator_name, parse
 from doctor.ports import Binding
 from doctor.trial import Trial
+from doctor_fixers.convert.foreign import declare_foreign
 from doctor_fixers.onnx.graph import Decline
 from doctor_fixers.tensorflow.prepare import Frozen
 from doctor_fixers.tflite.flatbuffer import save_model, sign
+
+_IN_EVERY_RUNTIME = "TFLite_Detection_PostProcess"
 
 
 def convert_to_tflite(frozen: Frozen, trial: Trial, pinned: bool) -> Iterator[Candidate]:
@@ -20,6 +23,8 @@ def convert_to_tflite(frozen: Frozen, trial: Trial, pinned: bool) -> Iterator[Ca
     converted, folder = trial.session.folder() / "converted.tflite", trial.session.folder()
     trial.session.progress(f"{trial.target.label}: running {what}")
     try:
+        if goal.allow_custom_ops:
+            declare_foreign(piece, trial.session.worker("tensorflow"))
         trial.session.worker("tensorflow").call(
             "to_tflite",
             graph=piece.proto.SerializeToString(),
@@ -52,7 +57,7 @@ def convert_to_tflite(frozen: Frozen, trial: Trial, pinned: bool) -> Iterator[Ca
 
 
 def _linking(model: schema.ModelT) -> str | None:
-    names = sorted(operator_name(code) for code in model.operatorCodes if code.customCode)
+    names = sorted({operator_name(code) for code in model.operatorCodes if code.customCode} - {_IN_EVERY_RUNTIME})
     if not names:
         return None
     library = (

@@ -81,6 +81,9 @@ def unregistered(piece: Piece) -> Unrepairable | None:
     known = registered_operators() | Graph(piece.proto).functions.keys()
     for node in every_node(piece.proto):
         if node.op not in known:
-            advice = "it comes from a plug-in or from tf.contrib; cut the graph around it with --input or --output"
+            advice = (
+                "cut the graph around it with --input or --output, or keep it with convert's --custom-ops or "
+                "--allow-custom-ops"
+            )
             return Unrepairable(f"TensorFlow has no operator {node.op}", node.name, advice)
     return None

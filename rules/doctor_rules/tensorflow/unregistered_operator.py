@@ -12,7 +12,8 @@ def unregistered_operator(view: GraphView, target: Target) -> Iterator[Problem]:
 
     It is from tf.contrib, an add-on, the user's own library or a later release.
 
-    `fix` prunes it if the outputs do not need it. Otherwise cut around it with `--input` or `--output`.
+    `fix` prunes it if the outputs do not need it. Otherwise cut around it with `--input` or `--output`, or keep
+    it with `convert --custom-ops` or `--allow-custom-ops`.
     """
     live = {id(node) for node in view.live_with_functions}
     for node in (*view.live_with_functions, *view.graph.nodes.values()):

@@ -171,3 +171,30 @@ def test_large_weights_that_pass_the_converter_by_are_in_the_file(tmp_path, run_
     graph = graphs.graph_def(lambda: tf.reshape(graphs.image(), [-1, 576]) @ tf.identity(weights))
     assert doctor.convert(graph, "onnx", tmp_path / "m.onnx").ok
     np.testing.assert_allclose(run_ort(tmp_path / "m.onnx", **{"image:0": X})[0], X.reshape(1, -1) @ weights, atol=1e-5)
+
+
+def test_tflites_own_detection_operator_is_carried_over(tmp_path):
+    from ai_edge_litert.interpreter import Interpreter
+
+    scales = {f"{axis}_scale": 5.0 for axis in "yxhw"}
+    settings = {"max_detections": 6, "max_classes_per_detection": 1, "num_classes": 3, "nms_iou_threshold": 0.5}
+    graph = graphs.with_foreign_operator(
+        "TFLite_Detection_PostProcess", 4, nms_score_threshold=0.1, **settings, **scales
+    )
+    failure = doctor.convert(graph, "tflite", tmp_path / "m.tflite").targets[0].manifest["failure"]
+    assert failure["node"] == "found" and "--allow-custom-ops" in failure["advice"]
+    [result] = doctor.convert(graph, "tflite", tmp_path / "m.tflite", allow_custom_ops=True).targets
+    assert result.status == "unverified" and "no reference" in result.manifest["verification"]["doubt"]
+    found = Interpreter(model_path=str(result.model)).get_signature_runner()(**{"image:0": X})
+    best = np.sort(
+        graphs.run(graphs.graph_def(lambda: tf.sigmoid(graphs.features(graphs.image()))), {"image:0": X})[..., 1:], None
+    )[-1]
+    assert found["found:0"].shape == (1, 6, 4) and found["found:2"][0, 0] == pytest.approx(best, abs=1e-5)
+
+
+def test_a_plug_ins_operator_is_kept_in_onnx(tmp_path):
+    graph = graphs.with_foreign_operator("MyDecoder", 2, radius=3)
+    [result] = doctor.convert(graph, "onnx", tmp_path / "m.onnx", custom_ops={"MyDecoder": "my.ops"}).targets
+    [node] = [node for node in onnx.load(result.model).graph.node if node.domain == "my.ops"]
+    assert result.status == "unverified" and (len(node.input), len(node.output)) == (3, 2)
+    assert [(entry.name, entry.i) for entry in node.attribute] == [("radius", 3)]
