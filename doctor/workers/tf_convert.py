@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.grappler import tf_optimizer
@@ -63,6 +64,28 @@ def declare_operator(node: bytes, inputs: list[str], outputs: list[str]) -> None
         register_custom_opdefs([str(definition)])
 
 
+def _mend_resizes(graph: Any) -> None:
+    for node in list(graph.get_nodes()):
+        for body in (node.get_body_graphs() or {}).values():
+            _mend_resizes(body)
+        if node.type != "Resize":
+            continue
+        mode, centres = map(node.get_attr_value, ("mode", "coordinate_transformation_mode"))
+        if mode == b"cubic" and centres != b"half_pixel":
+            # TensorFlow's older bicubic has another curve, and repeats the pixels at the edge.
+            node.set_attr("cubic_coeff_a", -0.75)
+            node.set_attr("exclude_outside", 0)
+        # tf2onnx gives the ratio of two sizes. Times the old size, that can fall a digit short of the new one.
+        if len(node.input) == 3 and node.inputs[2].is_const() and graph.get_shape(node.input[0]):
+            sizes = np.multiply(node.inputs[2].get_tensor_value(), graph.get_shape(node.input[0]))[2:]
+            if (sizes < sizes.round()).any():
+                leading = graph.make_node("Shape", node.input[:1], {"end": 2}).output
+                last = graph.make_const(f"{node.name}/sizes", sizes.round().astype(np.int64)).output
+                whole = graph.make_node("Concat", leading + last, {"axis": 0}).output
+                graph.replace_inputs(node, [node.input[0], "", "", *whole])
+                graph.topological_sort(graph.get_nodes())
+
+
 def _save_onnx(path: str, kept: dict[str, str], **options: Any) -> None:
     """An operator that tf2onnx lacks or is told to keep stays in the file, with its shapes, for the caller to lower."""
     import onnx
@@ -76,6 +99,7 @@ def _save_onnx(path: str, kept: dict[str, str], **options: Any) -> None:
     domains = [onnx.helper.make_opsetid(domain, 1) for domain in set(kept.values())]
     handlers: dict[str, Any] = {name: (keep, []) for name in kept}
     graph = tfonnx.process_tf_graph(continue_on_error=True, custom_op_handlers=handlers, extra_opset=domains, **options)
+    _mend_resizes(graph)
     model = graph.make_model("")
     for node in graph.get_nodes():
         for name in node.output if node.domain or not onnx.defs.has(node.type) else ():

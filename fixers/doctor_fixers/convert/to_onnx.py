@@ -33,8 +33,12 @@ from doctor_fixers.tensorflow.prepare import Frozen, unregistered
 _OPSET = 17
 # tf2onnx lacks these, or maps only some of their uses.
 _KEPT = dict.fromkeys(
-    (*COMPLEX_OPS, "AudioSpectrogram", "Mfcc", "ExtractImagePatches", "Erfc", "CropAndResize", "DivNoNan"), "tensorflow"
-)
+    (
+        *COMPLEX_OPS, "AdjustHue", "AdjustSaturation", "AudioSpectrogram", "CropAndResize", "DivNoNan", "Erfc",
+        "ExtractImagePatches", "Mfcc", "ResizeArea", "UnsortedSegmentSum",
+    ),
+    "tensorflow",
+)  # fmt: skip
 _CONVERTED = Step("convert-to-onnx", "converted to ONNX with tf2onnx")
 
 

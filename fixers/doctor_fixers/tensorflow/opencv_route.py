@@ -46,8 +46,14 @@ def simplified(piece: Piece, session: Session) -> Piece:
             del node.attr[key]
         # OpenCV does not fill up a constant that is stored as one repeated value.
         is_plain = node.op == "Const" and DTYPES.get(node.attr["dtype"].type) in ("float32", "int32")
-        if is_plain and (array := const_array(node)) is not None and array.size > 1:
+        array = const_array(node) if is_plain else None
+        if array is not None and array.size > 1:
             become_const(node, array)
+        elif array is not None and array.size == 1 and not array.any():
+            # Nor does it take a missing value for zero.
+            stored = node.attr["value"].tensor
+            stored.ClearField("tensor_content")
+            (stored.float_val if array.dtype.kind == "f" else stored.int_val)[:] = [0]
     return replace(piece, proto=proto).pruned()
 
 

@@ -17,6 +17,7 @@ from doctor_fixers.detection.route import DetectorRoute
 from doctor_fixers.onnx import route
 from doctor_fixers.tensorflow import opencv_route
 from doctor_fixers.tensorflow.eight_bit import compute_in_float
+from doctor_fixers.tensorflow.lookups import index_directly
 from doctor_fixers.tensorflow.open_lengths import accumulate_in_loop, open_empty_branches
 from doctor_fixers.tensorflow.prepare import Frozen
 
@@ -31,6 +32,7 @@ class Routes:
         steps = (
             *compute_in_float(piece),
             *accumulate_in_loop(piece),
+            *index_directly(piece),
             *open_empty_branches(piece),
             *keep_crops_inside(piece),
         )

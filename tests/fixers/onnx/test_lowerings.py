@@ -101,21 +101,15 @@ CASES = [
     ("float[1,2,3,3]", "y = Resize(x, , , s)", {"s": [1, 2, 6, 9]}),
     ("float[1,64,1]", "y = STFT(x, step, w)", {"step": 8, "w": np.hanning(16).astype(np.float32)}),
 ]
-# Checked where the runtime or the framework that has them is: in test_repairs.py, test_sources.py and
-# test_detectors.py.
+# Checked where the runtime or the framework that has them is: in test_repairs.py, test_sources.py,
+# test_frozen_graphs.py and test_detectors.py.
 ELSEWHERE = {
     "suppress-and-sort",
     "suppress-in-detection-layers",
     "lstm-in-float",
-    "crop-and-resize",
     "drop-zip-map",
     "fold-constants",
-    "tensorflow-formula",
-    "image-patches",
-    "audio-spectrogram",
-    "mel-cepstrum",
-    "bias-add",
-}
+} | {entry.id for entry in all_lowerings() if ".tensorflow_" in entry.rewrite.__module__}
 
 
 def own_probes():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import doctor
-from fixtures import graphs
+from fixtures import graphs, rare_operators
 
 X = np.random.default_rng(1).random(graphs.SHAPE, dtype=np.float32)
 # The faulty graph, and the graph and feeds that say what it should compute.
@@ -145,3 +145,30 @@ def test_a_list_of_boxes_that_may_be_empty(tmp_path, run_script):
         expected = graphs.run(graph, {"image:0": X})
         assert result.status == "fixed" and len(expected), result.manifest
         np.testing.assert_allclose(run_script(result, X)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["RECURRENT", "PICTURES", "ARRAYS"])
+def test_rare_operators(family, tmp_path, run_script):
+    builders = getattr(rare_operators, family)
+    path = graphs.save(graph := graphs.graph_def(partial(rare_operators.every, builders)), tmp_path)
+    outputs = [f"out/{name}:0" for name in builders]
+    for result in doctor.fix(path, ["opencv@4.6", "ort", "litert"], out_dir=tmp_path / "out", outputs=outputs).targets:
+        assert result.status == "fixed", result.manifest
+        for name, got, want in zip(
+            outputs, run_script(result, X), graphs.run(graph, {"image:0": X}, outputs), strict=True
+        ):
+            np.testing.assert_allclose(got, want, atol=1e-4, rtol=1e-5, err_msg=name)
+
+
+def test_the_first_batch_normalisation(tmp_path, fixed, run_script):
+    """As in the Inception graph of 2015. TensorFlow reads it only in a graph of that age."""
+    graph = graphs.graph_def(lambda: graphs.norm(graphs.features(graphs.image())))
+    expected = graphs.run(graph, {"image:0": X})
+    node = next(node for node in graph.node if node.op == "FusedBatchNormV3")
+    node.op, node.input[:] = "BatchNormWithGlobalNormalization", [node.input[n] for n in (0, 3, 4, 2, 1)]
+    node.attr["variance_epsilon"].f, node.attr["scale_after_normalization"].b = node.attr["epsilon"].f, True
+    for key in set(node.attr) - {"T", "variance_epsilon", "scale_after_normalization"}:
+        del node.attr[key]
+    graph.ClearField("versions")
+    result = fixed(graphs.save(graph, tmp_path), "ort", inputs={"image": X.shape})
+    np.testing.assert_allclose(run_script(result, X)[0], expected, atol=1e-4)

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, make, op, remake
-from doctor_fixers.onnx.graph import Node, Value
+from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import Stage, lowering
-from doctor_fixers.onnx.shaping import move_axis, part, per_channel, require, reshape, stack
+from doctor_fixers.onnx.shaping import exact_cast, indicator, move_axis, part, per_channel, require, reshape, stack
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 _MOST_TAPS = 512
 _LOWEST = -3e38
+_MOST_POSITIONS = 2**24
 
 
 def geometry(node: Node) -> tuple[list[int], list[int], list[int], list[int]]:
@@ -149,6 +150,20 @@ def pool_by_slices(node: Node) -> Results:
         powers = op.Pow(op.Abs(node[0]), float(node.attr("p")))
         return op.Pow(functools.reduce(op.Add, _taps(node, _padded(powers, whole))), 1 / node.attr("p"))
     return functools.reduce(op.Add, _taps(node, _padded(node[0], whole))) * (1 / _window_sizes(node))
+
+
+@lowering("MaxPool")
+def pool_with_positions(node: Node) -> Results:
+    """MaxPool's positions, as the first in each window that holds its maximum."""
+    require(len(node.outputs) == 2 and not node.attr("storage_order") and not node.attr("ceil_mode"))
+    require(node[0].size < _MOST_POSITIONS and node[0].is_float)
+    pads, size = geometry(node)[3], node[0].size
+    [largest] = make("MaxPool", [node[0]], node.attrs)
+    # Counted from the end, so that the first position is the largest number, and padding is 0.
+    numbers = constant(np.arange(size, 0, -1).reshape(node[0].dims), np.float32)
+    taps = zip(_taps(node, _padded(node[0], pads, _LOWEST)), _taps(node, _padded(numbers, pads)), strict=True)
+    found = functools.reduce(op.Max, ((1 - indicator(op.Less(tap, largest))) * number for tap, number in taps))
+    return [largest, exact_cast(size - found, np.int64)]
 
 
 @lowering("AveragePool")
