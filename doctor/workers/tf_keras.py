@@ -65,6 +65,13 @@ def _drop_unknown_settings(path: str) -> None:
             for key, neutral in harmless.items():
                 if key in settings and key not in taken and neutral in (None, settings[key]):
                     del settings[key]
+            if layer is keras.layers.TimeDistributed:
+                # Keras 3 reads the wrapped layer as it would read one of its own files.
+                inner = settings["layer"]
+                inner.setdefault("module", "keras.layers")
+                inner["config"].pop("batch_input_shape", None)
+                if inner["class_name"] == "BatchNormalization" and isinstance(inner["config"]["axis"], list):
+                    [inner["config"]["axis"]] = inner["config"]["axis"]
         return entry
 
     with h5py.File(path, "r+") as file:

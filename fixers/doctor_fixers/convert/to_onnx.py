@@ -27,6 +27,7 @@ from doctor_fixers.onnx.load import load
 from doctor_fixers.onnx.probe import evaluate
 from doctor_fixers.onnx.route import Draft
 from doctor_fixers.onnx.runnable import make_runnable
+from doctor_fixers.tensorflow.edit import every_node
 from doctor_fixers.tensorflow.interface import Piece
 from doctor_fixers.tensorflow.prepare import Frozen, unregistered
 
@@ -35,10 +36,17 @@ _OPSET = 17
 _KEPT = dict.fromkeys(
     (
         *COMPLEX_OPS, "AdjustHue", "AdjustSaturation", "AudioSpectrogram", "CropAndResize", "DivNoNan", "Erfc",
-        "ExtractImagePatches", "Mfcc", "ResizeArea", "UnsortedSegmentSum",
+        "ExtractImagePatches", "Mfcc", "ResizeArea",
     ),
     "tensorflow",
 )  # fmt: skip
+# tf2onnx maps these with sizes that depend on the data, which only ONNX Runtime is sure to take.
+_LOOSELY_SIZED = (
+    "Bincount",
+    "DenseBincount",
+    "MatrixSetDiagV3",
+    *(f"UnsortedSegment{kind}" for kind in ("Max", "Min", "Prod", "Sum")),
+)
 _CONVERTED = Step("convert-to-onnx", "converted to ONNX with tf2onnx")
 
 
@@ -75,23 +83,24 @@ class OnnxDrafts:
     def __init__(self, frozen: Frozen, evidence: Evidence, goal: Goal, stages: Sequence[Stage] = ()) -> None:
         self._frozen, self._evidence, self._goal, self._stages = frozen, evidence, goal, stages
         self._session = evidence.subject.session
-        self._made: dict[tuple[bool, bool], Draft | Unrepairable] = {}
+        self._is_loosely_sized = any(node.op in _LOOSELY_SIZED for node in every_node(frozen.piece.proto))
+        self._made: dict[tuple[bool, bool, bool], Draft | Unrepairable] = {}
 
     def offer(self, trial: Trial, pinned: bool) -> Draft | None:
         try:
-            return self.get(pinned)
+            return self._get(pinned, self._is_loosely_sized and trial.target.runtime != "ort")
         except Unrepairable as error:
             trial.note(f"conversion to ONNX{' at a fixed shape' * pinned}", str(error))
             trial.give_up(error)
             return None
 
-    def get(self, pinned: bool) -> Draft:
+    def _get(self, pinned: bool, keeps_sizes: bool) -> Draft:
         """A pinned draft is the last resort, so it is checked against the reference, and converted again if need be."""
         best: tuple[float, Draft] | None = None
         failure = None
         is_open = any(port.shape != self._evidence.shapes[port.name] for port in self._evidence.subject.inputs)
-        for key in [(False, False), (False, True)] if not pinned else [(False, False), (True, False), (True, True)]:
-            if key not in self._made:
+        for way in [(False, False), (False, True)] if not pinned else [(False, False), (True, False), (True, True)]:
+            if (key := (*way, keeps_sizes)) not in self._made:
                 try:
                     self._made[key] = self._convert(*key)
                 except Unrepairable as error:
@@ -112,7 +121,7 @@ class OnnxDrafts:
     def _without_weights(self) -> tuple[Piece, Arrays]:
         return without_weights(self._frozen.piece)
 
-    def _convert(self, pinned: bool, fold: bool) -> Draft:
+    def _convert(self, pinned: bool, fold: bool, keeps_sizes: bool) -> Draft:
         subject, shapes = self._evidence.subject, self._evidence.shapes
         ports = [
             Port(p.name, p.dtype, shapes[p.name] if pinned else p.shape or (None,) * len(shapes[p.name]))
@@ -138,7 +147,9 @@ class OnnxDrafts:
             outputs=list(dict.fromkeys(piece.outputs.values())),
             path=str(path),
             opset=_OPSET,
-            kept=_KEPT | dict(self._goal.custom_ops),
+            kept=_KEPT
+            | dict.fromkeys(_LOOSELY_SIZED if keeps_sizes else (), "tensorflow")
+            | dict(self._goal.custom_ops),
             fold=fold,
         )
         graph, steps = _read(path, piece.inputs, piece.outputs, weights), list[Step]()

@@ -1,5 +1,6 @@
 """Checkpoints, SavedModels, Keras files and objects in memory."""
 
+import json
 import runpy
 import shutil
 import zipfile
@@ -198,3 +199,19 @@ def test_a_plug_ins_operator_is_kept_in_onnx(tmp_path):
     [node] = [node for node in onnx.load(result.model).graph.node if node.domain == "my.ops"]
     assert result.status == "unverified" and (len(node.input), len(node.output)) == (3, 2)
     assert [(entry.name, entry.i) for entry in node.attribute] == [("radius", 3)]
+
+
+def test_a_wrapped_layer_in_a_keras_2_file(tmp_path, fixed, run_script):
+    x = keras.Input((3, 4), name="x")
+    model = keras.Model(x, keras.layers.TimeDistributed(keras.layers.Dense(2))(x))
+    model.save(path := tmp_path / "model.h5")
+    with h5py.File(path, "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        wrapped = config["config"]["layers"][1]["config"]["layer"]
+        for key in set(wrapped) - {"class_name", "config"}:
+            del wrapped[key]
+        file.attrs["model_config"] = json.dumps(config)
+    with pytest.raises(TypeError, match="Dense"):
+        keras.saving.load_model(path)
+    series = normal(1, 3, 4)
+    np.testing.assert_allclose(run_script(fixed(path, "ort"), series)[0], model(series), atol=1e-5)

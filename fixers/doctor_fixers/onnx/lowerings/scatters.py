@@ -8,7 +8,7 @@ from doctor_fixers.onnx.lowering import Stage, lowering
 from doctor_fixers.onnx.lowerings.gathers import element_positions, slice_positions
 from doctor_fixers.onnx.shaping import affordable, full, one_hot, require, reshape
 
-_LARGEST = 3e38
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @lowering("ScatterElements", "ScatterND", stage=Stage.GENERIC)

@@ -10,17 +10,63 @@ from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, indicator, part, require, reshape
 
 _LARGEST_MATRIX = 32
+_REDUCTIONS = {
+    "UnsortedSegmentMax": "max",
+    "UnsortedSegmentMin": "min",
+    "UnsortedSegmentProd": "mul",
+    "UnsortedSegmentSum": "add",
+}
 
 
-@lowering("UnsortedSegmentSum")
-def segment_sum(node: Node) -> Results:
-    """UnsortedSegmentSum as a scatter into zeros."""
-    count, ids = reshape(cast(node[2], np.int64), [1]), cast(node[1], np.int64)
-    shape = op.Concat(count + 1, op.Slice(op.Shape(node[0]), [ids.rank], [node[0].rank]), axis=0)
-    # Negative ids are dropped: they go to an extra row.
-    rows = op.Unsqueeze(op.Where(op.Less(ids, 0), reshape(count, []), ids), [ids.rank])
-    sums = op.ScatterND(op.Expand(constant(0, node[0].dtype), shape), rows, node[0], reduction="add")
-    return op.Slice(sums, [0], count, [0])
+def _scattered(values: Value, ids: Value, count: Value, reduction: str) -> Value:
+    count, ids = reshape(cast(count, np.int64), [1]), cast(ids, np.int64)
+    shape = op.Concat(count + 1, op.Slice(op.Shape(values), [ids.rank], [values.rank]), axis=0)
+    # Ids out of range are dropped: they go to an extra row.
+    extra = reshape(count, [])
+    rows = op.Unsqueeze(op.Where(op.Less(ids, 0), extra, op.Min(ids, extra)), [ids.rank])
+    bounds = np.finfo(values.dtype) if values.is_float else np.iinfo(values.dtype)
+    empty = constant({"add": 0, "mul": 1, "max": bounds.min, "min": bounds.max}[reduction], values.dtype)
+    return op.Slice(op.ScatterND(op.Expand(empty, shape), rows, values, reduction=reduction), [0], count, [0])
+
+
+@lowering(*_REDUCTIONS)
+def reduce_segments(node: Node) -> Results:
+    """A reduction by segments as a scatter."""
+    return _scattered(node[0], node[1], node[2], _REDUCTIONS[node.name])
+
+
+@lowering("Bincount", "DenseBincount")
+def count_by_scatter(node: Node) -> Results:
+    """A count of each value as a scatter."""
+    ids, size = cast(node[0], np.int64), reshape(cast(node[1], np.int64), [])
+    weights = as_float(node[2]) if node[2].size else op.Expand(np.float32(1), op.Shape(ids))
+    if node.name == "DenseBincount" and ids.rank == 2:
+        rows = op.Gather(op.Shape(ids), 0)
+        places = op.Where(op.Less(ids, size), ids + reshape(op.Range(0, rows, 1) * size, [-1, 1]), -1)
+        counts = op.Reshape(
+            _scattered(weights, places, rows * size, "add"), op.Concat([-1], reshape(size, [1]), axis=0)
+        )
+    else:
+        counts = _scattered(weights, ids, size, "add")
+    return cast(op.Min(counts, 1) if node.attr("binary_output") else counts, node.output.dtype)
+
+
+@lowering("MatrixSetDiag", "MatrixSetDiagV3")
+def set_diagonal(node: Node) -> Results:
+    """A new main diagonal as Where with a constant mask."""
+    size = node[0].dim(-1)
+    require(
+        size == node[0].dim(-2) and not (node.input(2) and node[2].array.any()),
+        "it is not the main diagonal of a square",
+    )
+    return op.Where(np.eye(size, dtype=bool), op.Unsqueeze(node[1], [node[1].rank]), node[0])
+
+
+@lowering("ReverseV2")
+def reverse(node: Node) -> Results:
+    """ReverseV2 as a Slice that goes backwards."""
+    count = node[1].size
+    return op.Slice(node[0], [-1] * count, [-(2**31)] * count, node[1].ints, [-1] * count)
 
 
 @lowering("Bucketize", "UpperBound", "LowerBound")

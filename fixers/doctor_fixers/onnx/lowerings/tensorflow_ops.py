@@ -30,6 +30,7 @@ _FORMULAS = {
     "SquaredDifference": lambda a, b: (a - b) * (a - b),
     "StopGradient": op.Identity,
     "Xdivy": lambda a, b: a / op.Where(op.Equal(a, 0), 1, b),
+    "Xlog1py": lambda a, b: a * op.Log(op.Where(op.Equal(a, 0), 1, b + 1)),
     "Xlogy": lambda a, b: a * op.Log(op.Where(op.Equal(a, 0), 1, b)),
 }
 

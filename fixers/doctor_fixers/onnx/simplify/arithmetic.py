@@ -56,3 +56,13 @@ def decided_where(node: Node) -> Results:
 @simplifier("Sum", "Max", "Min", "Mean")
 def lone_operand(node: Node) -> Results:
     return node[0] if len(node.inputs) == 1 else None
+
+
+@simplifier("Min")
+def closed_interval(node: Node) -> Results:
+    """Min(Max(x, n), n) is n, which is how TensorFlow asks for a count of a fixed length."""
+    for bound, other in (node.operands, node.operands[::-1]) if len(node.inputs) == 2 else ():
+        floor = other.made_by("Max") if bound.const is not None and bound.dtype.kind == "i" else None
+        if floor and any(low.const is not None and (low.const >= bound.array.max()).all() for low in floor.operands):
+            return op.Expand(bound, node.output.dims)
+    return None
