@@ -16,6 +16,7 @@ from doctor_fixers.onnx.shaping import as_float, exact_cast, indicator, item, mo
 # Below every threshold, and far enough from float32's end to be added to.
 DEAD = -1e30
 LOWEST_THRESHOLD = DEAD / 2
+ONLY_OPENCV = "it uses OpenCV's DetectionOutput layer, so only OpenCV reads the file"
 
 
 def suppress(
@@ -116,6 +117,14 @@ def detection_layer(boxes: Value, scores: Value, most: int, overlap: float, thre
     }
     inputs: Sequence[Value | np.ndarray] = [reshape(boxes, [groups, 4 * count]), both, np.zeros((1, 1, 4 * count))]
     return reshape(make(DETECTION_LAYER, inputs, attrs, [Value(np.float32, (1, 1, groups * most, 7))])[0], [-1, 7])
+
+
+def sorted_by_layer(rows: Value, most: int, threshold: float) -> list[Value]:
+    """The largest values of each row that are above the threshold: columns of their marks, values and places."""
+    # With boxes that never overlap the layer only sorts, and a corner can carry the place. It takes no constant boxes.
+    places = np.arange(rows.dims[1])[None, :, None] * np.ones(4)
+    best = detection_layer(reshape(op.Sign(rows), [*rows.dims, 1]) * 0 + places, rows, most, 1, threshold)
+    return [part(best, 1, column, column + 1) for column in (1, 2, 3)]
 
 
 def _detection_layer_in_standard_operators(node: Node) -> Value:

@@ -104,6 +104,7 @@ CASES = [
 # Checked where the runtime or the framework that has them is: in test_repairs.py, test_sources.py,
 # test_frozen_graphs.py and test_detectors.py.
 ELSEWHERE = {
+    "top-k-in-detection-layer",
     "suppress-and-sort",
     "suppress-in-detection-layers",
     "lstm-in-float",

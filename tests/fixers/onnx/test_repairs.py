@@ -207,3 +207,21 @@ def test_float_remainder_keeps_the_sign_of_the_divisor(target, saved, run_script
     assert doctor.check(path, [target]).targets[0].verdict == "broken"
     [result] = doctor.fix(path, [target], out_dir=tmp_path / "out").targets
     np.testing.assert_allclose(run_script(result, X)[0], np.mod(X, np.float32(-0.7)), atol=1e-5)
+
+
+def test_a_long_top_k_is_one_layer_in_old_opencv(saved, fixed, run_ort, run_script):
+    model = build("(float[2,3000] x) => (v, int64[2,300] i) { v, i = TopK(x, k) }", k=[300])
+    result, x = fixed(saved(model), "opencv@4.6"), normal(2, 3000).round(2)
+    assert len(onnx.load(result.model).graph.node) < 50
+    for got, want in zip(run_script(result, x), run_ort(model, x=x), strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+def test_rows_picked_by_repeated_indices_are_gathered_whole(saved, fixed, run_ort, run_script):
+    text = """(float[1,30,6] x) => (y) {
+        m = ReduceMax<axes=[2]>(x) v, i = TopK<axis=1>(m, k) e = Expand(i, s) y = GatherElements<axis=1>(x, e)
+    }"""
+    model, x = build(text, k=[4], s=[1, 4, 6]), normal(1, 30, 6)
+    result = fixed(saved(model), "opencv@4.6")
+    assert "gather-elements" not in {step["fixer"] for step in result.manifest["steps"]}
+    np.testing.assert_allclose(run_script(result, x)[0], run_ort(model, x=x)[0], atol=1e-6)

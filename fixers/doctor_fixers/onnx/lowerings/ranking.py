@@ -16,8 +16,10 @@ from doctor_fixers.onnx.shaping import (
     require,
     reshape,
 )
+from doctor_fixers.onnx.suppression import ONLY_OPENCV, sorted_by_layer
 
-_MOST_PICKS = 1024
+_FEW_PICKS, _MOST_PICKS = 8, 1024
+_MOST_COMPARED = 2**22
 _SUPPRESSED = -3e38
 
 
@@ -46,12 +48,23 @@ def hardmax(node: Node) -> Results:
     return cast(op.Equal(as_float(op.ArgMax(node[0], axis=axis)), positions), node[0].dtype)
 
 
+@lowering("TopK", stage=Stage.GENERIC, limit=ONLY_OPENCV)
+def top_k_in_detection_layer(node: Node) -> Results:
+    """TopK of a long row in OpenCV's DetectionOutput layer."""
+    rows, count = node[0], node[1].ints[0]
+    require(rows.rank == 2 and node.attr("axis") == 1 and rows.dtype == np.float32)
+    require(count > _FEW_PICKS and rows.size * rows.dims[1] > _MOST_COMPARED and rows.dims[1] < 2**24)
+    sign = 1 if node.attr("largest") else -1
+    _, values, places = sorted_by_layer(rows * sign, count, float(np.finfo(np.float32).min))
+    return [reshape(values, node.output.dims) * sign, exact_cast(reshape(places, node.output.dims), np.int64)]
+
+
 @lowering("TopK", stage=Stage.GENERIC)
 def top_k_by_picking(node: Node) -> Results:
     """TopK by taking the maximum, k times."""
     rows, count = node[0], node[1].ints[0]
     require(rows.rank == 2 and node.attr("axis") == 1 and rows.is_float)
-    require(count <= 8 or (count <= _MOST_PICKS and rows.size * rows.dims[1] > 2**22))
+    require(count <= _FEW_PICKS or (count <= _MOST_PICKS and rows.size * rows.dims[1] > _MOST_COMPARED))
     sign = 1 if node.attr("largest") else -1
     rows, values, indices = rows * sign, [], []
     for _ in range(count):

@@ -7,15 +7,17 @@ from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import affordable, as_float, exact_cast, move_axis, part, require, reshape
 from doctor_fixers.onnx.suppression import (
+    ONLY_OPENCV,
     clipped,
     corners,
     detection_layer,
     has_area,
     in_standard_operators,
+    sorted_by_layer,
 )
 
 
-@lowering("Suppress", limit="it uses OpenCV's DetectionOutput layer, so only OpenCV reads the file")
+@lowering("Suppress", limit=ONLY_OPENCV)
 def suppress_in_detection_layers(node: Node) -> Results:
     """Suppression in OpenCV's DetectionOutput layer."""
     (batch, count, classes), total = node[1].dims, node.attr("total")
@@ -33,12 +35,9 @@ def suppress_in_detection_layers(node: Node) -> Results:
         visible = visible * reshape(
             as_float(has_area(clipped(reshape(part(rows, 1, 3, 7), [1, -1, 4]), window))), [-1, 1]
         )
-    # With boxes that never overlap the layer only sorts, and a corner can carry the row's number.
-    numbered = np.arange(rows.dims[0])[None, :, None] * np.ones(4)
     ranking = reshape(part(rows, 1, 2, 3) * visible + (1 - visible) * threshold, [1, -1])
-    best = detection_layer(reshape(visible, [1, -1, 1]) * numbered, ranking, total, 1, threshold)
-    real = part(best, 1, 1, 2)
-    rows = op.Gather(rows, exact_cast(reshape(part(best, 1, 3, 4), [total]), np.int64)) * real
+    real, _, places = sorted_by_layer(ranking, total, threshold)
+    rows = op.Gather(rows, exact_cast(reshape(places, [total]), np.int64)) * real
     # The layer does not say which box a row was, so it is found by its score and corners.
     table = op.Concat(reshape(scores, [classes, 1, count]), move_axis(boxes, 2, 1), axis=1)
     own = op.Gather(table, exact_cast(reshape(part(rows, 1, 0, 1), [total]), np.int64))

@@ -59,6 +59,20 @@ def axis_from_the_front(node: Node) -> Results:
     return remake(node, axis=axis + node[0].rank if axis < 0 else axis) if axis >= -node[0].rank else None
 
 
+@simplifier("GatherElements")
+def whole_rows(node: Node) -> Results:
+    """PyTorch picks rows by repeating each index along them."""
+    axis, repeated = node.attr("axis") % node[0].rank, node[1].made_by("Expand", "Tile")
+    if (
+        not repeated
+        or repeated[0].rank != node[0].rank
+        or not repeated[0].size == repeated[0].dim(axis) == node[1].dim(axis)
+    ):
+        return None
+    picked = op.Gather(node[0], op.Reshape(repeated[0], [-1]), axis=axis)
+    return picked if picked.dims == node[1].dims else None
+
+
 @simplifier("Split")
 def split_sizes(node: Node) -> Results:
     if len(node.outputs) == 1:
