@@ -15,7 +15,12 @@ _MOST_ROWS = 10_000
 def ranking_of(outputs: Arrays) -> str | None:
     """The output of shape [batch, rows] whose scores fall."""
     for name, scores in outputs.items():
-        if scores.dtype.kind == "f" and scores.ndim == 2 and scores.shape[1] <= _MOST_ROWS:
+        if (
+            scores.dtype.kind == "f"
+            and scores.ndim == 2
+            and scores.shape[1] <= _MOST_ROWS
+            and np.isfinite(scores).all()
+        ):
             steps = np.diff(scores)
             if (steps <= 0).all() and steps.any() and (scores % 1).any():
                 return name
@@ -33,10 +38,8 @@ class Ranking:
     @cached_property
     def _slack(self) -> dict[str, float]:
         """Labels must be equal, even those that come as floats."""
-        return {
-            name: self._tolerance * np.abs(value).max() if value.dtype.kind == "f" and (value % 1).any() else 0
-            for name, value in self._want.items()
-        }
+        floats = {name: value[np.isfinite(value)] for name, value in self._want.items() if value.dtype.kind == "f"}
+        return {name: self._tolerance * np.abs(value).max() for name, value in floats.items() if (value % 1).any()}
 
     def reordered(self) -> Arrays:
         """Rows that rounding has swapped are swapped back. The scores stay, so they must agree place by place."""
@@ -60,6 +63,8 @@ class Ranking:
     def is_toss_up(self, wrong: list[str]) -> bool:
         """Whether the outputs that are wrong differ only as a near tie can make them: in a few rows."""
         if not self.key or np.array_equal(self._got[self.key], self._want[self.key]):
+            return False
+        if (np.diff(self._got[self.key]) > 0).any():
             return False
         ranked = self._ranked()
         others = [name for name in wrong if name not in ranked]
@@ -87,6 +92,6 @@ class Ranking:
         same = np.ones(self._want[next(iter(rows), self.key or "")].shape[1], bool)[ours]
         for name, array in rows.items():
             want = self._want[name]
-            gaps = np.abs(array[batch, ours].astype(np.float64) - want[batch, theirs])
-            same &= (gaps <= self._slack[name]).all(axis=tuple(range(1, gaps.ndim)))
+            close = np.isclose(array[batch, ours], want[batch, theirs], rtol=0, atol=self._slack.get(name, 0))
+            same &= close.all(axis=tuple(range(1, close.ndim)))
         return same

@@ -55,3 +55,8 @@ def test_a_few_other_rows_are_no_test_and_more_are_a_fault(want, rows, verdict):
 def test_a_list_is_no_excuse_for_another_output(want):
     extra = np.random.default_rng(1).random((1, 30, 2), np.float32)
     assert agrees(swapped(want, 10, 11) | {"extra": extra + 0.1}, want | {"extra": extra}) is False
+
+
+def test_scores_in_another_order_are_a_fault():
+    want = {"scores": np.float32([[0.7, 0.2, 0.1]])}
+    assert agrees({"scores": want["scores"][:, ::-1]}, want) is False

@@ -172,4 +172,4 @@ def as_source_outputs(proto: Any, stage: Stage, first_class: float) -> dict[str,
 
 
 def _rows_of(stage: Stage) -> int:
-    return min(stage.total, stage.per_class * (stage.classes))
+    return min(stage.total, stage.per_class * stage.classes)

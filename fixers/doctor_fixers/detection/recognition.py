@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from doctor.agreement import error_between
-from doctor.errors import RuntimeFailure
+from doctor.errors import Unrepairable, contained
 from doctor.graphdef.graph import Graph, attr, data_inputs, node_of, stored
 from doctor.ports import Arrays, Port
 from doctor.session import Session
@@ -37,10 +37,11 @@ def find_stages(piece: Piece, feed: Arrays, session: Session) -> list[Stage]:
         return []
     session.progress("reading the detector's suppression")
     try:
-        trace = Tracer(piece, feed, session.worker("tensorflow"))
-        values = trace(name for scope in found for name in (*scope.inputs, *scope.outputs))
-        return [_understood(scope, graph, values, trace, session) for scope in found]
-    except (Decline, RuntimeFailure):
+        with contained():
+            trace = Tracer(piece, feed, session.worker("tensorflow"))
+            values = trace(name for scope in found for name in (*scope.inputs, *scope.outputs))
+            return [_understood(scope, graph, values, trace, session) for scope in found]
+    except Unrepairable:
         return []
 
 
@@ -92,7 +93,7 @@ def _per_class(scope: Scope, graph: Graph, values: Arrays, total: int) -> Iterat
     stage = Stage(scope.name, inputs, int(_setting(graph, operands[2])), total, overlap, threshold)
     if "window" not in inputs:
         yield stage
-    for clipping, reframed in itertools.product(_CLIPPINGS if "window" in inputs else (), (False, True)):
+    for clipping, reframed in itertools.product(_CLIPPINGS, (False, True)):
         yield replace(stage, clipping=clipping, reframed=reframed)
 
 
@@ -106,8 +107,8 @@ def _setting(graph: Graph, name: str) -> float:
 
 def _sources(node: Any, graph: Graph, scope: Scope) -> set[str]:
     """The scope's inputs whose values, and not only sizes, reach this node's scores."""
-    sizes = {f"{inner.name}:0" for inner in scope.nodes if inner.op == "Shape" or inner.op == "Switch"}
-    sizes |= {f"{inner.name}:1" for inner in scope.nodes if inner.op == "Switch"}
+    # A loop's counter, which comes through a Switch, depends on all that the loop reads.
+    sizes = {f"{n.name}:{port}" for n in scope.nodes if n.op in ("Shape", "Switch") for port in (0, 1)}
     reached = graph.upstream(node.input[1:2], {*scope.inputs, *sizes}, control=False)
     return {name for inner in reached for name in data_inputs(inner)} & set(scope.inputs)
 

@@ -1,7 +1,7 @@
 """A detector's suppression stage: what it computes, and how it is put back after the rest is converted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -35,7 +35,7 @@ class Stage:
     threshold: float
     clipping: Clipping = "never"
     reframed: bool = False
-    outputs: Sequence[tuple[str, Port]] = field(default=())
+    outputs: Sequence[tuple[str, Port]] = ()
 
     @property
     def classes(self) -> int:

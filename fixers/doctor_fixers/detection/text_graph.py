@@ -1,6 +1,7 @@
 """A detector as a text graph for OpenCV 4: beside the whole model, or in its place where OpenCV cannot run that."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from doctor.agreement import errors_of
 from doctor.candidate import Candidate, Step
-from doctor.errors import RuntimeFailure
+from doctor.errors import Unrepairable, contained
 from doctor.evidence import Evidence
 from doctor.formats.tensorflow_protos import GraphDef
 from doctor.graphdef.graph import Graph, data_inputs, node_of
@@ -31,6 +32,16 @@ _LEAST_SAMPLES = 3
 _MOST_BATCHES = 3
 
 
+@contextmanager
+def _declining() -> Iterator[None]:
+    """Whatever is in the way of a text graph must not cost the user the other routes."""
+    with contained():
+        try:
+            yield
+        except Decline as reason:
+            raise Unrepairable(str(reason)) from reason
+
+
 class TextGraph:
     def __init__(self, frozen: Frozen, stages: Sequence[Stage], evidence: Evidence) -> None:
         self._frozen, self._stages, self._evidence = frozen, stages, evidence
@@ -44,27 +55,28 @@ class TextGraph:
         """The manifest's entry and the files, if OpenCV finds with them what TensorFlow finds."""
         self._session.progress(f"{trial.target.label}: writing the text graph")
         try:
-            proto, size = self._layers
-            write_graph(proto, folder := self._session.folder(), with_text_graph=True)
-            errors = self._errors(
-                Candidate(folder, "model.pb", (self._picture,), (Binding(OUTPUT, OUTPUT),), "graph.pbtxt"), trial
-            )
-        except (Decline, RuntimeFailure) as reason:
+            with _declining():
+                proto, size = self._layers
+                write_graph(proto, folder := self._session.folder(), with_text_graph=True)
+                edges = (self._picture,), (Binding(OUTPUT, OUTPUT),)
+                errors = self._errors(Candidate(folder, "model.pb", *edges, "graph.pbtxt"), trial)
+        except Unrepairable as reason:
             return {"text_graph": {"failure": str(reason)}}, {}
         limits = self._limits("boxes can reach past the picture: clip them to [0, 1], and drop the empty ones")
         if any(step.fixer == KEEP_CROPS_INSIDE for step in self._frozen.steps):
             limits.append("it was compared with TensorFlow's crops kept inside the picture")
-        edges = {"input": self._picture.to_json(), "size": list(size), "output": OUTPUT}
-        entry = {**_FILES, **edges, "limits": limits, "samples": len(errors), "error": max(errors)}
+        described = {"input": self._picture.to_json(), "size": list(size), "output": OUTPUT}
+        entry = {**_FILES, **described, "limits": limits, "samples": len(errors), "error": max(errors)}
         return {"text_graph": entry}, {name: folder / Path(name).name for name in _FILES.values()}
 
     def candidates(self, trial: Trial) -> Iterator[Candidate]:
         """The whole model, with the source's outputs."""
         what, folder = "OpenCV's own detection layers", self._session.folder()
         try:
-            proto = GraphDef(node=self._layers[0].node)
-            roles = self._roles(trial)
-        except (Decline, RuntimeFailure) as reason:
+            with _declining():
+                proto = GraphDef(node=self._layers[0].node)
+                roles = self._roles(trial)
+        except Unrepairable as reason:
             trial.note(what, str(reason))
             return
         names = as_source_outputs(proto, self._stages[-1], self._first_class(roles))
