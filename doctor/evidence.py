@@ -78,14 +78,17 @@ class Evidence:
 
     def compare(self, got: Arrays, feed: Arrays, expected: Arrays) -> tuple[dict[str, float] | None, str | None]:
         """Each output's error, or None for a toss-up; and a doubt, if it took the steadied source to agree."""
-        compared = expected.keys() - self.random_outputs
-        errors = errors_of(got, {name: expected[name] for name in expected if name in compared}, self.tolerance)
-        if (errors is None or max(errors.values(), default=0) > self.tolerance) and (
-            steadied := self.subject.steadied(feed)
-        ):
-            outputs, doubt = steadied
-            return errors_of(got, {name: outputs[name] for name in outputs if name in compared}, self.tolerance), doubt
-        return errors, None
+
+        def against(outputs: Arrays) -> dict[str, float] | None:
+            return errors_of(got, {n: v for n, v in outputs.items() if n not in self.random_outputs}, self.tolerance)
+
+        def agrees(errors: dict[str, float] | None) -> bool:
+            return errors is not None and max(errors.values(), default=0) <= self.tolerance
+
+        if agrees(errors := against(expected)) or not (steadied := self.subject.steadied(feed)):
+            return errors, None
+        again = against(steadied[0])
+        return (None, None) if errors is None and not agrees(again) else (again, steadied[1])
 
     def doubt(self, batches: list[Batch], errors: dict[str, float]) -> str | None:
         """Why agreement on these batches proves too little, if it does."""

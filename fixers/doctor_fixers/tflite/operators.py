@@ -375,8 +375,12 @@ def _suppression_in_each_class(node: Node) -> Results:
         for group in range(groups)
     ]
     numbers, counts = (stack(column, 0) for column in zip(*found, strict=True))
-    places = reshape(numbers + np.arange(groups)[:, None] % classes * count, [batch, -1])
-    is_real = reshape(op.Less(np.arange(most)[None], reshape(counts, [groups, 1])), [batch, -1])
+    is_real = op.Less(np.arange(most)[None], reshape(counts, [groups, 1]))
+    # The kernel gives equal scores in no set order, and TensorFlow gives the lower box first.
+    numbers = make("TopK", [op.Where(is_real, numbers, count - 1), [most]], {"axis": 1, "largest": 0}, 2)[0]
+    places, is_real = (
+        reshape(v, [batch, -1]) for v in (numbers + np.arange(groups)[:, None] % classes * count, is_real)
+    )
     survivors = op.GatherElements(shown(node, reshape(scores, [batch, classes, count])), places, axis=1)
     return best_survivors(node, op.Where(is_real, survivors, DEAD), places)
 

@@ -65,6 +65,17 @@ def test_an_ssd_runs_whole_in_every_runtime(builder, tmp_path, run_script):
             np.testing.assert_allclose(got, want, atol=1e-4)
 
 
+def test_equal_scores_keep_tensorflows_order(tmp_path, run_script):
+    path, expected = saved_with_answers(
+        partial(detectors.ssd, per_class=360, total=40, levels=16, overlap=1.0), tmp_path
+    )
+    assert len(np.unique(expected[1])) < 8
+    hints = {"inputs": {"image": X.shape}, "outputs": detectors.OUTPUTS}
+    for result in doctor.fix(path, ["opencv@4.6", "ort", "litert"], out_dir=tmp_path / "out", **hints).targets:
+        assert "fuse-suppression" in fixers(result), result.manifest
+        np.testing.assert_allclose(run_script(result, X)[0], expected[0], atol=1e-4, err_msg=result.target)
+
+
 def test_without_hints_sizes_stay_free_or_are_the_networks_own(tmp_path, run_script):
     pair = np.concatenate([X, X[:, ::-1]])
     path, expected = saved_with_answers(detectors.ssd, tmp_path, x=pair)
