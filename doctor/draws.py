@@ -34,6 +34,8 @@ def guess_shapes(ports: Sequence[Port], known: Mapping[str, Shape]) -> Iterator[
 
 def _fill(port: Port, batch: int, rank: int, channels: int, side: int) -> Shape:
     dims = list(port.shape if port.shape is not None else (None,) * rank)
+    if port.channels:
+        dims[-1] = port.channels
     if port.usual and not side:
         dims[1:3] = port.usual
     if len(dims) == 4 and dims[1] is None and dims[3] is None:
@@ -66,7 +68,9 @@ def other_shapes(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> Iterator
 
 
 def _is_free(port: Port, shape: Shape, axis: int) -> bool:
-    # TensorFlow takes extra channels for groups, so it would accept a picture that the model was never meant for.
+    # TensorFlow takes extra channels for groups, so it would accept an input that the model was never meant for.
+    if port.channels and axis == len(shape) - 1:
+        return False
     is_channels = len(shape) == 4 and axis in (1, 3) and shape[axis] <= 4
     return (port.shape is None or port.shape[axis] is None) and not is_channels
 

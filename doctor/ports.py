@@ -23,7 +23,7 @@ class Port:
     """An input or output of the source.
 
     `bound` is the size of the table that an integer input indexes. `usual` is the height and width that the model
-    resizes a picture to.
+    resizes a picture to. `channels` is the size that a convolution needs an open last axis to have.
     """
 
     name: str
@@ -31,6 +31,7 @@ class Port:
     shape: Dims | None = None
     bound: int | None = None
     usual: tuple[int, ...] | None = None
+    channels: int | None = None
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:

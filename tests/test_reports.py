@@ -146,3 +146,8 @@ def test_version_and_completion(cli):
     assert cli(_MODEL_DOCTOR_COMPLETE="complete_bash", COMP_WORDS="model-doctor qu", COMP_CWORD="1").stdout.split() == [
         "quantize"
     ]
+
+
+def test_inspect_gives_a_port_as_name_type_shape_and_bound(saved, cli):
+    summary = json.loads(cli("inspect", saved(classifier()), "--json").stdout)
+    assert [list(port) for port in summary["inputs"] + summary["outputs"]] == [["name", "dtype", "shape", "bound"]] * 2

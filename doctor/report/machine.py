@@ -13,6 +13,8 @@ from doctor import registry
 from doctor.results import CheckResult, Finding
 
 FORMAT_VERSION = 1
+# A port has these only while a model is being run, to guess its inputs by.
+_UNPUBLISHED = ("usual", "channels")
 
 
 def to_json(content: Any) -> str:
@@ -29,7 +31,8 @@ def to_json(content: Any) -> str:
 
 
 def result_json(result: Any) -> str:
-    return to_json({"format_version": FORMAT_VERSION, **asdict(result)})
+    content = asdict(result, dict_factory=lambda fields: {name: v for name, v in fields if name not in _UNPUBLISHED})
+    return to_json({"format_version": FORMAT_VERSION, **content})
 
 
 def check_json(results: Sequence[CheckResult]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from doctor.candidate import Step
 from doctor.errors import Unrepairable
 from doctor.formats.tensorflow_protos import GraphDef
-from doctor.graphdef.graph import Graph, data_inputs, node_of, port_of, stored
+from doctor.graphdef.graph import data_inputs, node_of, port_of
 from doctor.graphdef.view import GraphView
 from doctor.ports import Port
 from doctor.subject import pinned_array
@@ -104,15 +104,3 @@ def _steps(view: GraphView, kept: int) -> list[Step]:
 
 def _listed(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:4]) + (" and more" if len(names) > 4 else "")
-
-
-def resized_to(piece: Piece, port: Port) -> tuple[int, ...] | None:
-    """The height and width that a picture of any size is given before its first convolution."""
-    if port.shape is None or len(port.shape) != 4 or port.shape[1:3] != (None, None):
-        return None
-    graph = Graph(piece.proto)
-    resizer = next((node for node in piece.proto.node if node.op.startswith("Resize")), None)
-    before = graph.upstream(resizer.input[:1]) if resizer else []
-    is_first = node_of(piece.inputs[port.name]) in {n.name for n in before} and not any("Conv" in n.op for n in before)
-    size = stored(graph, resizer.input[1]) if resizer and is_first else None
-    return tuple(size.tolist()) if size is not None and size.shape == (2,) and size.min() > 0 else None

@@ -19,7 +19,8 @@ from doctor.subject import Subject, Tensor
 from doctor.trial import Trial
 from doctor_fixers.detection.crops import KEEP_CROPS_INSIDE, UNSTEADY
 from doctor_fixers.tensorflow.edit import pruned
-from doctor_fixers.tensorflow.interface import Piece, cut, resized_to
+from doctor_fixers.tensorflow.input_sizes import channels_of, resized_to
+from doctor_fixers.tensorflow.interface import Piece, cut
 from doctor_fixers.tensorflow.opencv_route import CONTROL_FLOW, bound_for_opencv
 from doctor_fixers.tensorflow.prepare import Frozen, prepare, unregistered
 from doctor_fixers.tensorflow.routes import Routes, time_frozen
@@ -44,7 +45,10 @@ class TensorFlowSubject(Subject):
         self._variables = read_variables(self._view.graph, self._cut, source.checkpoint, self._worker)
         frozen = prepare(self._cut, self._variables, self._worker)
         self.frozen: Frozen = replace(frozen, steps=(*steps, *frozen.steps))
-        self.inputs = [replace(port, usual=resized_to(frozen.piece, port)) for port in self.inputs]
+        self.inputs = [
+            replace(port, usual=resized_to(frozen.piece, port), channels=channels_of(frozen.piece, port))
+            for port in self.inputs
+        ]
         self.states = list(frozen.states)
         self._routes = Routes(self, self.frozen)
         self._opened_at = self._steadied_at = 0

@@ -172,3 +172,20 @@ def test_the_first_batch_normalisation(tmp_path, fixed, run_script):
     graph.ClearField("versions")
     result = fixed(graphs.save(graph, tmp_path), "ort", inputs={"image": X.shape})
     np.testing.assert_allclose(run_script(result, X)[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("builder", "shape", "channels"),
+    [
+        (partial(graphs.open_channels, None, 2, 40), (50, 40), 40),
+        (partial(graphs.open_channels, (None, None, None), 3, 13), (1, 50, 13), 13),
+        (partial(graphs.open_channels, (None, None, None, None), 4, 8), (2, 9, 50, 8), 8),
+        (graphs.open_last_axis, (1, 50), None),
+    ],
+)
+def test_channels_come_from_the_filter_and_other_axes_stay_open(builder, shape, channels, tmp_path, fixed, run_script):
+    result = fixed(graphs.save(graph := graphs.graph_def(builder), tmp_path), "ort")
+    x = np.random.default_rng(0).random(shape, dtype=np.float32)
+    assert not result.manifest.get("limits")
+    assert result.manifest["inputs"][0]["source_shape"][-1] == channels
+    np.testing.assert_allclose(run_script(result, x)[0], graphs.run(graph, {"image:0": x}), atol=2e-4)
