@@ -4,12 +4,15 @@ from doctor.graphdef.graph import PASS_THROUGH, Graph, NodeDef, attr, data_input
 from doctor.ports import Port
 from doctor_fixers.tensorflow.interface import Piece
 
-_CONVOLUTION_RANKS = {"Conv2D": 4, "Conv3D": 5}
-_ELEMENTWISE = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum")
-_KEEPS_CHANNELS = (
-    *PASS_THROUGH, "Abs", "AvgPool", "BiasAdd", "Cast", "FusedBatchNorm", "FusedBatchNormV3", "Log", "MaxPool", "Relu",
-    "ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor", "SpaceToBatchND", "Tanh",
+_CONVOLUTION_RANKS = {"Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
+_ELEMENTWISE = (
+    *PASS_THROUGH, "Abs", "Add", "AddN", "AddV2", "BiasAdd", "Cast", "Ceil", "ClipByValue", "Cos", "Div", "DivNoNan",
+    "Elu", "Erf", "Exp", "Floor", "LeakyRelu", "Log", "Log1p", "Maximum", "Minimum", "Mul", "Neg", "Pow", "RealDiv",
+    "Reciprocal", "Relu", "Relu6", "Round", "Rsqrt", "Selu", "Sigmoid", "Sign", "Sin", "Softplus", "Softsign", "Sqrt",
+    "Square", "SquaredDifference", "Sub", "Tanh",
 )  # fmt: skip
+# Prefixes, for the sake of versions and 3D forms. These keep the channels of their first input.
+_SPATIAL = ("AvgPool", "CropAndResize", "FusedBatchNorm", "LRN", "MaxPool", "Resize", "SpaceToBatch")
 
 
 def resized_to(piece: Piece, port: Port) -> tuple[int, ...] | None:
@@ -56,4 +59,4 @@ def _with_same_channels(graph: Graph, node: NodeDef, rank: int) -> list[tuple[st
     if node.op in ("Pad", "PadV2", "MirrorPad"):
         widths = stored(graph, inputs[1])
         return [(inputs[0], rank)] if widths is not None and not widths.ravel()[-2:].any() else []
-    return [(inputs[0], rank)] if node.op in _KEEPS_CHANNELS else []
+    return [(inputs[0], rank)] if node.op.startswith(_SPATIAL) else []

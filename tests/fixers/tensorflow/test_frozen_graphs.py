@@ -180,6 +180,8 @@ def test_the_first_batch_normalisation(tmp_path, fixed, run_script):
         (partial(graphs.open_channels, None, 2, 40), (50, 40), 40),
         (partial(graphs.open_channels, (None, None, None), 3, 13), (1, 50, 13), 13),
         (partial(graphs.open_channels, (None, None, None, None), 4, 8), (2, 9, 50, 8), 8),
+        (graphs.open_channels_after_scaling, (1, 9, 50, 8), 8),
+        (graphs.open_channels_of_depthwise, (1, 9, 50, 13), 13),
         (graphs.open_last_axis, (1, 50), None),
     ],
 )
