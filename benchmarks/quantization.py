@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 
 import doctor
-from doctor.environments import environment
+from doctor.runtimes.environments import environment
 
 PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "camera.png", "motorcycle_left.png", "rocket.jpg")
 CONFIDENT = 0.3

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from doctor import formats, registry
-from doctor.causes import causes_of
-from doctor.diagnose import observe, predict, select_rules
-from doctor.environments import is_at_hand
 from doctor.errors import UnreadableModel, UsageError
 from doctor.formats.source import Source
-from doctor.goal import Goal
 from doctor.hints import Hints, Shape
+from doctor.jobs.causes import causes_of
+from doctor.jobs.diagnose import observe, predict, select_rules
+from doctor.proof.goal import Goal
 from doctor.results import CheckResult, Comparison, Explanation, FixResult, Summary
-from doctor.session import Session
+from doctor.runtimes.environments import is_at_hand
+from doctor.runtimes.session import Session
 from doctor.targets import Target, parse_targets
 
 PathLike = Path | str
@@ -81,8 +81,8 @@ def fix(
     **options: Unpack[HintOptions],
 ) -> FixResult:
     """Repair or convert the model until it runs correctly in each target, and write it to `out_dir/<target>/`."""
-    from doctor.deliver import deliver_each
-    from doctor.repair import repair
+    from doctor.jobs.deliver import deliver_each
+    from doctor.jobs.repair import repair
 
     parsed = parse_targets(targets, python)
     with Session(progress) as session:
@@ -108,7 +108,7 @@ def convert(
     **options: Unpack[HintOptions],
 ) -> FixResult:
     """Write the model in this format, verified in `target`: by default, the format's own runtime."""
-    from doctor.deliver import deliver_file
+    from doctor.jobs.deliver import deliver_file
 
     path = Path(output)
     goal = Goal(
@@ -151,8 +151,8 @@ def quantize(
     **options: Unpack[HintOptions],
 ) -> FixResult:
     """Like `fix`, with a smaller model. Here `tolerance` is the loss allowed."""
-    from doctor.deliver import deliver_each
-    from doctor.quantization import Recipe
+    from doctor.jobs.deliver import deliver_each
+    from doctor.jobs.quantization import Recipe
 
     parsed = parse_targets(targets, python)
     with Session(progress) as session:
@@ -178,7 +178,7 @@ def compare(
     **options: Unpack[HintOptions],
 ) -> Comparison:
     """Each model runs in its own framework; one target is where the second runs instead, and two are one for each."""
-    from doctor.comparison import compare_sources
+    from doctor.jobs.comparison import compare_sources
 
     parsed = parse_targets(targets, python) if targets else []
     with Session(progress) as session:
@@ -191,7 +191,7 @@ def compare(
 
 def explain(text: str, model: Any = None, targets: Sequence[str] = (), **options: Unpack[HintOptions]) -> Explanation:
     """The causes of an error message, or one rule. With a model, which of them apply; with `data`, what is off."""
-    from doctor.explanation import explain_for
+    from doctor.jobs.explanation import explain_for
 
     if model is None:
         return Explanation(tuple(causes_of(text)))

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from doctor.api import check
-from doctor.diagnose import select_rules
 from doctor.errors import DoctorError, UnreadableModel
 from doctor.formats.sniff import sniff
+from doctor.jobs.diagnose import select_rules
 from doctor.results import CheckResult
 from doctor.targets import parse_targets
 

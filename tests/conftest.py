@@ -8,9 +8,9 @@ import onnx
 import pytest
 
 import doctor
-from doctor.environments import python_for
 from doctor.errors import UnavailableTarget
-from doctor.session import Session
+from doctor.runtimes.environments import python_for
+from doctor.runtimes.session import Session
 from doctor.targets import parse_target
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")

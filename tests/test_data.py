@@ -5,8 +5,8 @@ from PIL import Image
 import doctor
 from doctor import registry
 from doctor.api import open_model
-from doctor.data import load_samples
-from doctor.evidence import Evidence
+from doctor.proof.data import load_samples
+from doctor.proof.evidence import Evidence
 from fixtures import graphs
 from fixtures.onnx_models import build, classifier, normal
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import doctor
-from doctor.environments import python_for
+from doctor.runtimes.environments import python_for
 from doctor.targets import parse_target
 from fixtures.onnx_models import classifier
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import doctor
-from doctor.agreement import error_between
+from doctor.proof.agreement import error_between
 from fixtures.onnx_models import build, normal
 
 NO_EVIDENCE = {

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import doctor
-from doctor.quantization import measure_loss
+from doctor.jobs.quantization import measure_loss
 from fixtures import graphs
 from fixtures.onnx_models import build, normal
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from doctor.agreement import errors_of
+from doctor.proof.agreement import errors_of
 
 TOLERANCE = 1e-3
 

@@ -55,7 +55,7 @@ def root(
 
 
 def _settings() -> Any:
-    from doctor.settings import load_settings
+    from doctor.cli.settings import load_settings
 
     return load_settings(Path.cwd())
 
@@ -324,7 +324,7 @@ def explain(
 @app.command()
 def targets() -> None:
     """List the runtimes that are installed or cached."""
-    from doctor.environments import cache_folder, cached_labels
+    from doctor.runtimes.environments import cache_folder, cached_labels
     from doctor.targets import RELEASES, TITLES, installed_version
 
     cached = cached_labels()

@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError
 
 from doctor import limits
 from doctor.errors import UnreadableModel, UsageError, unknown_name
+from doctor.formats.graphdef.graph import node_of
+from doctor.formats.graphdef.view import GraphView
 from doctor.formats.sniff import mapped, sniff
 from doctor.formats.source import Link, Source
 from doctor.formats.tensorflow_protos import GraphDef, MetaGraphDef, SavedModel
-from doctor.graphdef.graph import node_of
-from doctor.graphdef.view import GraphView
 from doctor.hints import Hints
 from doctor.results import Summary
 

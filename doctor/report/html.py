@@ -14,7 +14,7 @@ from doctor.report import drawing
 from doctor.report.snippets import templates
 from doctor.report.text import brief, listed, printable
 from doctor.results import CheckResult, Comparison, FixResult, TargetFix
-from doctor.session import Session
+from doctor.runtimes.session import Session
 
 _MOST_DRAWN = 8
 _MOST_BARS = 400

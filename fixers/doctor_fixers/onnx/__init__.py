@@ -1,1 +1,1 @@
-"""The repair engine. Every source that changes format passes through its graph."""
+"""Our graph of ONNX operators: how it is built, loaded, saved and lowered."""

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 
 from doctor import limits
-from doctor.candidate import Step
 from doctor.errors import Unrepairable
 from doctor.formats.onnx import label
 from doctor.formats.onnx_view import standard
+from doctor.proof.candidate import Step
 from doctor_fixers.onnx.build import make, origin
 from doctor_fixers.onnx.graph import Decline, Graph, Value, constant, schema_of
 from doctor_fixers.onnx.opsets import upgrade

@@ -10,7 +10,7 @@ import onnx
 
 from doctor import limits
 from doctor.formats import wire
-from doctor.goal import Goal
+from doctor.proof.goal import Goal
 from doctor_fixers.onnx.control import captured
 from doctor_fixers.onnx.graph import NEWEST, Decline, Graph, Node, Value
 from doctor_fixers.onnx.opsets import downgrade

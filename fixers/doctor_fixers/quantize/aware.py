@@ -1,15 +1,15 @@
 """A graph that was trained with FakeQuant nodes carries its own ranges, which TFLiteConverter reads."""
 
-from doctor.candidate import Candidate
-from doctor.data import by_input
 from doctor.errors import UsageError
 from doctor.formats.tflite import TFLiteSource, parse
+from doctor.jobs.quantization import Recipe
 from doctor.ports import Binding, Port
-from doctor.quantization import Recipe
-from doctor.trial import Trial
+from doctor.proof.candidate import Candidate
+from doctor.proof.data import by_input
+from doctor.proof.trial import Trial
+from doctor_fixers.backends.tflite.flatbuffer import save_model, sign
 from doctor_fixers.quantize.edges import with_quantised_bindings
-from doctor_fixers.tensorflow.subject import TensorFlowSubject
-from doctor_fixers.tflite.flatbuffer import save_model, sign
+from doctor_fixers.sources.tensorflow.subject import TensorFlowSubject
 
 
 def convert_aware_graph(trial: Trial, recipe: Recipe) -> Candidate:

@@ -7,11 +7,11 @@ from pathlib import Path
 import onnx
 from ai_edge_litert import schema_py_generated as schema
 
-from doctor.candidate import Candidate
 from doctor.errors import RuntimeFailure
 from doctor.formats.tflite import TFLiteSource, operator_name, parse, quantization
 from doctor.ports import Binding
-from doctor_fixers.tflite.flatbuffer import save_model
+from doctor.proof.candidate import Candidate
+from doctor_fixers.backends.tflite.flatbuffer import save_model
 
 _FLOAT_EDGE = "`{}` has to stay in float, so it cannot be an integer input or output"
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from doctor.jobs.quantization import measure_loss
 from doctor.ports import Arrays
-from doctor.quantization import measure_loss
-from doctor.session import Session
+from doctor.runtimes.session import Session
 from doctor_fixers.onnx import save
 from doctor_fixers.onnx.build import Results, op, rebuild, remake
 from doctor_fixers.onnx.graph import Graph, Node, Value

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from doctor import formats, registry
-from doctor.candidate import Candidate, Step
 from doctor.errors import RuntimeFailure, Unrepairable, UsageError
-from doctor.evidence import Batch
-from doctor.goal import Goal
 from doctor.hints import Hints
-from doctor.quantization import Loss, Recipe, measure_loss
-from doctor.repair import repair
-from doctor.trial import Culprit, Outcome, Trial
-from doctor.verify import Proof
+from doctor.jobs.quantization import Loss, Recipe, measure_loss
+from doctor.jobs.repair import repair
+from doctor.proof.candidate import Candidate, Step
+from doctor.proof.evidence import Batch
+from doctor.proof.goal import Goal
+from doctor.proof.trial import Culprit, Outcome, Trial
+from doctor.proof.verify import Proof
 from doctor_fixers.quantize.aware import convert_aware_graph
 from doctor_fixers.quantize.effects import with_effects
 from doctor_fixers.quantize.layers import Layer, named_layers, rank_layers

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from doctor.errors import Unrepairable, unknown_name
+from doctor.jobs.quantization import measure_loss
 from doctor.ports import Arrays
-from doctor.quantization import measure_loss
-from doctor.subject import Subject, Tensor
+from doctor.proof.subject import Subject, Tensor
 
 _SAMPLES_JUDGED = 2
 

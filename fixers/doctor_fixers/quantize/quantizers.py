@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from doctor.candidate import Candidate
-from doctor.environments import environment
 from doctor.formats.tflite import parse, text
+from doctor.jobs.quantization import Recipe
 from doctor.ports import Arrays
-from doctor.quantization import Recipe
-from doctor.session import Session, Worker
+from doctor.proof.candidate import Candidate
+from doctor.runtimes.environments import environment
+from doctor.runtimes.session import Session, Worker
 from doctor.targets import Target
+from doctor_fixers.backends.tflite.flatbuffer import save_model, sign
 from doctor_fixers.quantize.edges import integer_onnx_edges, integer_tflite_edges
-from doctor_fixers.tflite.flatbuffer import save_model, sign
 
 Form = dict[str, Any]
 _LITERT_QUANTIZER = "ai-edge-quantizer==0.10.*"

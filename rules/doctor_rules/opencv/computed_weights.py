@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
-from doctor.graphdef.graph import data_inputs
-from doctor.graphdef.view import GraphView
+from doctor.formats.graphdef.graph import data_inputs
+from doctor.formats.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
 

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from doctor.graphdef.view import GraphView
+from doctor.formats.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
 

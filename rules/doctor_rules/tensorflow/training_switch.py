@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
-from doctor.graphdef.graph import data_inputs, node_of
-from doctor.graphdef.view import GraphView
+from doctor.formats.graphdef.graph import data_inputs, node_of
+from doctor.formats.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
 from doctor_rules.tensorflow import severity_for

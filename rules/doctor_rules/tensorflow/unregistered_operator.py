@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
+from doctor.formats.graphdef.view import GraphView
 from doctor.formats.tensorflow_protos import registered_operators
-from doctor.graphdef.view import GraphView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
 

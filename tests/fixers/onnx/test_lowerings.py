@@ -5,12 +5,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from doctor.agreement import error_between
 from doctor.errors import RuntimeFailure
+from doctor.proof.agreement import error_between
+from doctor_fixers.engine.probe import evaluate
 from doctor_fixers.onnx.graph import Decline
 from doctor_fixers.onnx.load import load
 from doctor_fixers.onnx.lowering import all_lowerings, lowerings_for
-from doctor_fixers.onnx.probe import evaluate
 from fixtures import probes
 from fixtures.onnx_models import build, normal
 

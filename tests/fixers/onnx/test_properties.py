@@ -4,11 +4,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from doctor_fixers.engine.probe import evaluate
 from doctor_fixers.onnx.build import rebuild
 from doctor_fixers.onnx.graph import Decline
 from doctor_fixers.onnx.load import load
 from doctor_fixers.onnx.lowering import lowerings_for
-from doctor_fixers.onnx.probe import evaluate
 from doctor_fixers.onnx.save import save
 from fixtures.onnx_models import build, normal
 

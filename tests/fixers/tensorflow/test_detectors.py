@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import doctor
-from doctor.environments import python_for
+from doctor.runtimes.environments import python_for
 from doctor.targets import parse_target
 from fixtures import detectors, graphs
 

@@ -1,0 +1,1 @@
+"""What each command does, from an opened model to its result."""

@@ -1,0 +1,125 @@
+"""Runs a job for each target, and writes its folder: the model, the manifest and the code that calls it."""
+
+import re
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from doctor import output, registry
+from doctor.errors import Unrepairable, UsageError, contained
+from doctor.formats import ZIPPED_ONNX
+from doctor.formats.source import Source
+from doctor.hints import Hints
+from doctor.jobs import manifest
+from doctor.jobs.diagnose import predict, select_rules
+from doctor.jobs.repair import repair
+from doctor.proof.candidate import Candidate
+from doctor.proof.evidence import Evidence
+from doctor.proof.goal import Goal
+from doctor.proof.trial import Culprit, Trial
+from doctor.proof.verify import Proof
+from doctor.report.snippets import snippets
+from doctor.results import TargetFix
+from doctor.runtimes.session import Session
+from doctor.targets import Target, parse_targets
+
+Job = Callable[[Trial], tuple[Candidate, Proof] | None]
+Files = dict[str, Path | str]
+_QUANTISED = re.compile("quant|qlinear|integer", re.IGNORECASE)
+
+
+def gather_evidence(source: Source, hints: Hints, session: Session) -> Evidence | Culprit:
+    session.progress("running the source for reference outputs")
+    try:
+        with contained():
+            return Evidence(registry.hook(f"subject:{source.family}")(source, hints, session))
+    except Unrepairable as error:
+        return Culprit(str(error), error.node, advice=error.advice)
+
+
+def attempt(
+    source: Source, evidence: Evidence | Culprit, target: Target, job: Job, goal: Goal | None = None
+) -> tuple[dict[str, Any], Files]:
+    """The manifest, and the files that go with it."""
+    if isinstance(evidence, Culprit):
+        return manifest.failure(target, source.name, evidence, []), {}
+    trial = Trial(target, evidence, goal)
+    try:
+        with contained():
+            found = job(trial)
+    except Unrepairable as error:
+        found = None
+        trial.give_up(error)
+    if not found:
+        content = manifest.failure(target, source.name, trial.culprit, trial.tried)
+        content["failure"]["later_release"] = _later_release(source, evidence.subject.hints, target)
+        content["failure"]["advice"] = _advice(evidence, content["failure"])
+        reproducer = trial.culprit and trial.culprit.reproducer
+        return content, {content["failure"]["reproducer"]: reproducer} if reproducer else {}
+    folder = found[0].folder
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    entries, more = evidence.subject.companions(trial) if job is repair and not goal else ({}, {})
+    return manifest.success(trial, *found) | entries, {**{p.relative_to(folder).as_posix(): p for p in files}, **more}
+
+
+def _advice(evidence: Evidence, failure: dict[str, Any]) -> str:
+    """An option that the user left out comes first, where its default may be what failed."""
+    source, hints = evidence.subject.source, evidence.subject.hints
+    if evidence.refused_guesses and not failure["advice"]:
+        return "the source took none of the shapes that were guessed: give one with --input NAME=SHAPE"
+    if (
+        hints.tolerance is None
+        and "wrong numbers" in failure["reason"]
+        and any(map(_QUANTISED.search, source.summary(hints).operators))
+    ):
+        return (
+            "the source is quantised, and runtimes round differently: state the error that you accept with --tolerance"
+        )
+    return failure["advice"]
+
+
+def _later_release(source: Source, hints: Hints, target: Target) -> str | None:
+    """The first later release in which the rules find nothing wrong with the untouched model."""
+    known = parse_targets(f"{target.runtime}@*") if target.runtime in ("opencv", "ort") else []
+    checks = predict(
+        source, hints, [other for other in known if other.version[:2] > target.version[:2]], select_rules()
+    )
+    return next((check.target for check in checks if check.ok), None)
+
+
+def deliver_file(source: Source, hints: Hints, target: Target, path: Path, session: Session, goal: Goal) -> TargetFix:
+    """`convert`: the model alone, at the path that the user chose."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder; -o names the file to write")
+    output.check_file(path, source.files)
+    content, files = attempt(source, gather_evidence(source, hints, session), target, repair, goal)
+    if content["status"] == "failed":
+        content["failure"]["reproducer"] = None
+        return TargetFix(target.label, "failed", path.parent, None, content)
+    model = files.pop(content["model"])
+    if goal.zipped:
+        with zipfile.ZipFile(archive := session.folder() / "model.zip", "w") as packed:
+            for name, file in {ZIPPED_ONNX: model, **files}.items():
+                packed.write(file, name)
+        model, files = archive, {}
+    for name in files:
+        output.check_file(path.parent / name, source.files)
+    for name, file in {**files, path.name: model}.items():
+        output.write_file(path.parent / name, file)
+    return TargetFix(target.label, content["status"], path.parent, path, content | {"model": path.name})
+
+
+def deliver_each(
+    source: Source, hints: Hints, targets: Sequence[Target], out_dir: Path, session: Session, job: Job
+) -> tuple[TargetFix, ...]:
+    protected = [source.path, *source.files]
+    for target in targets:
+        output.check_folder(out_dir / target.label, protected)
+    evidence, results = gather_evidence(source, hints, session), []
+    for target in targets:
+        content, files = attempt(source, evidence, target, job)
+        folder, model = out_dir / target.label, content.get("model")
+        output.publish(folder, files | (snippets(target, content) if model else {}), content, protected)
+        results.append(TargetFix(target.label, content["status"], folder, folder / model if model else None, content))
+    return tuple(results)

@@ -1,0 +1,109 @@
+"""`check`: what the rules predict, and what the runtime does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from doctor import registry
+from doctor.errors import Unrepairable, UsageError, contained
+from doctor.formats.source import Source
+from doctor.hints import Hints
+from doctor.jobs.causes import causes_of
+from doctor.results import Finding, TargetCheck
+from doctor.targets import Target
+
+if TYPE_CHECKING:
+    from doctor.proof.evidence import Evidence
+    from doctor.runtimes.session import Session
+
+
+def select_rules(select: Sequence[str] = (), ignore: Sequence[str] = ()) -> list[registry.Rule]:
+    """Rules by id or by the start of it."""
+    rules = registry.rules()
+    select, ignore = (tuple(prefix.upper() for prefix in prefixes) for prefixes in (select, ignore))
+    for prefix in (*select, *ignore):
+        if not any(id.startswith(prefix) for id in rules):
+            raise UsageError(f"no rule has an id that starts with `{prefix}`")
+    return [rule for id, rule in rules.items() if id.startswith(select or "") and not id.startswith(ignore)]
+
+
+def predict(source: Source, hints: Hints, targets: Sequence[Target], rules: list[registry.Rule]) -> list[TargetCheck]:
+    view = source.view(hints)
+    checks = []
+    for target in targets:
+        grouped: dict[tuple[str, str], list[registry.Problem]] = {}
+        for rule in rules:
+            if (
+                rule.check
+                and rule.family in (None, source.family)
+                and target.runtime in (rule.runtimes or [target.runtime])
+            ):
+                for problem in rule.check(view if rule.family else source, target):
+                    problem = replace(problem, severity=problem.severity or rule.severity)
+                    grouped.setdefault((rule.id, problem.message), []).append(problem)
+        findings = [
+            Finding(
+                id, alike[0].severity or "error", message, tuple({p.node: 0 for p in alike if p.node}), alike[0].note
+            )
+            for (id, message), alike in grouped.items()
+        ]
+        findings.sort(key=lambda finding: finding.severity)
+        broken = any(finding.severity == "error" for finding in findings)
+        checks.append(
+            TargetCheck(target.label, target.title, "predicted-broken" if broken else "predicted-ok", tuple(findings))
+        )
+    return checks
+
+
+def observe(
+    source: Source, hints: Hints, targets: Sequence[Target], predicted: list[TargetCheck], session: Session
+) -> list[TargetCheck]:
+    """Run the untouched model in each target that has a reader for it. The runtime overrules the rules."""
+    from doctor.proof.evidence import Evidence
+
+    evidence, checks = None, []
+    for target, check in zip(targets, predicted, strict=True):
+        if source.format not in target.formats:
+            checks.append(replace(check, verdict="broken"))
+            continue
+        try:
+            with contained():
+                evidence = evidence or Evidence(registry.hook(f"subject:{source.family}")(source, hints, session))
+                checks.append(_run_untouched(target, evidence, check))
+        except Unrepairable as error:
+            checks.append(replace(check, verdict="broken", observed=f"not run: {error}"))
+    return checks
+
+
+def _run_untouched(target: Target, evidence: Evidence, check: TargetCheck) -> TargetCheck:
+    from doctor.proof.trial import Trial
+    from doctor.proof.verify import Proof, Verifier
+
+    trial = Trial(target, evidence)
+    if not (candidate := evidence.subject.untouched(trial)):
+        return replace(check, verdict="broken", observed="not run: these hints need a rewritten model")
+    outcome = trial.run(candidate, "the untouched model")
+    proof = Verifier(trial).prove(candidate) if outcome.works else Proof(outcome)
+    if not proof.outcome.works:
+        # What explains the runtime's own message comes first.
+        likely = [cause.rule for cause in causes_of(proof.outcome.message)]
+        places = {id: place for place, id in enumerate(likely)}
+        findings = tuple(
+            sorted(check.findings, key=lambda found: (found.severity, places.get(found.rule, len(likely))))
+        )
+        if check.ok and (culprit := evidence.subject.locate(trial)):
+            findings = (Finding("RUN001", "error", culprit.reason, (culprit.node,) if culprit.node else ()), *findings)
+        return replace(check, verdict="broken", findings=findings, observed=str(proof.outcome), errors=outcome.errors)
+    warnings = [replace(finding, severity="warning") for finding in check.findings]
+    if proof.resize_failure:
+        warnings.append(Finding("RUN002", "warning", "it fails at a second input size", note=proof.resize_failure))
+    return replace(
+        check,
+        verdict="unverified" if proof.doubt else "ok",
+        findings=tuple(warnings),
+        observed=f"it runs, but {proof.doubt}" if proof.doubt else f"it matches {evidence.subject.framework}",
+        errors=proof.outcome.errors,
+        latency_ms=proof.outcome.seconds * 1000,
+    )

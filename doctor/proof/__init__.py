@@ -1,0 +1,1 @@
+"""Inputs, reference outputs, and the verdict on a candidate."""

@@ -1,0 +1,73 @@
+"""A model on disk that may be the answer, with what was done to get it."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from doctor.ports import Arrays, Binding, State
+from doctor.runtimes.session import Session, Worker
+
+
+@dataclass(frozen=True)
+class Step:
+    """One repair. `nodes` are names in the user's file; `limit` says what the repair gave up."""
+
+    fixer: str
+    summary: str
+    nodes: tuple[str, ...] = ()
+    limit: str | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Every file in `folder` belongs to the model."""
+
+    folder: Path
+    model: str
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+    config: str | None = None
+    states: tuple[State, ...] = ()
+    steps: tuple[Step, ...] = ()
+    pinned: bool = False
+    run_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def after(self, *steps: Step) -> Candidate:
+        return replace(self, steps=(*steps, *self.steps))
+
+    def run(
+        self, worker: Worker, feeds: list[Arrays], rounds: int = 1, **options: Any
+    ) -> tuple[list[Arrays], list[float]]:
+        """Load afresh and run. Arrays go in and come out under the source's names; also gives each call's seconds."""
+        fed = [
+            {port.name: port.apply(feed[port.source]) for port in self.inputs if port.name is not None}
+            for feed in feeds
+        ]
+        fetched = [port.name for port in self.outputs] + [state.next for state in self.states]
+        if self.config:
+            options["config"] = str(self.folder / self.config)
+        reply = worker.call(
+            "run",
+            model=str(self.folder / self.model),
+            feeds=fed,
+            outputs=list(dict.fromkeys(fetched)),
+            states=[asdict(state) for state in self.states],
+            rounds=rounds,
+            **self.run_options,
+            **options,
+        )
+        results = [{port.source: port.restore(raw[port.name]) for port in self.outputs} for raw in reply["outputs"]]
+        return results, reply["seconds"]
+
+
+def copy_files(session: Session, files: Mapping[str, Path]) -> Path:
+    """Runtimes only ever see copies: under plain names, and with no link to follow."""
+    folder = session.folder()
+    for name, path in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, folder / name)
+    return folder

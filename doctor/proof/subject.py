@@ -1,0 +1,112 @@
+"""What a family of formats gives the pipeline: an interface, a reference, and candidates for a target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from doctor.errors import UsageError
+from doctor.ports import Arrays, Port, State, show_shape
+from doctor.proof.candidate import Candidate, Step
+
+if TYPE_CHECKING:
+    from doctor.formats.source import Source
+    from doctor.hints import Hints
+    from doctor.proof.trial import Culprit, Trial
+    from doctor.runtimes.session import Session
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A value inside a model, with the node that made it and the names of the tensors that it read."""
+
+    name: str
+    node: str
+    op: str
+    value: np.ndarray
+    inputs: Sequence[str] = ()
+
+
+def pinned_array(name: str, content: Any, port: Port) -> np.ndarray:
+    """The value of a --pin, in the type and shape of the tensor that it replaces."""
+    try:
+        given = np.asarray(content)
+        array = given.astype(port.dtype or given.dtype)
+        if given.dtype.kind not in "biuf" or (array.dtype.kind != "f" and not np.array_equal(array, given)):
+            raise ValueError
+        return array if port.accepts(array.shape) else np.broadcast_to(array, [size or 1 for size in port.shape or ()])
+    except (ValueError, TypeError):
+        raise UsageError(f"--pin {name}: {content} does not fit {port.dtype}{show_shape(port.shape)}") from None
+
+
+def row_by_row(run: Callable[[list[Arrays]], list[Arrays]], feed: Arrays) -> Arrays:
+    """The reference for a model whose batch size is baked in."""
+    singles = run(
+        [{name: array[row : row + 1] for name, array in feed.items()} for row in range(max(map(len, feed.values())))]
+    )
+    return {name: np.concatenate([np.atleast_1d(single[name]) for single in singles]) for name in singles[0]}
+
+
+class Subject(ABC):
+    """A source, opened with the user's hints.
+
+    Subclasses set `inputs` and `outputs`, and list in `reference_repairs` what the source needed before it would run.
+    """
+
+    framework: str
+    inputs: list[Port]
+    outputs: list[Port]
+
+    def __init__(self, source: Source, hints: Hints, session: Session) -> None:
+        self.source = source
+        self.hints = hints
+        self.session = session
+        self.states: list[State] = []
+        self.reference_repairs: list[Step] = []
+
+    @abstractmethod
+    def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
+        """The reference: one call after another from a fresh state. Raises RuntimeFailure or Unrepairable."""
+
+    @abstractmethod
+    def untouched(self, trial: Trial) -> Candidate | None:
+        """The user's own files, if the target has a reader for them."""
+
+    @abstractmethod
+    def candidates(self, trial: Trial) -> Iterator[Candidate]:
+        """Repaired models that passed `trial.run`, the smallest change first."""
+
+    @abstractmethod
+    def tensors(self, feed: Arrays) -> Sequence[Tensor]:
+        """The values inside the model, in the order of execution."""
+
+    @abstractmethod
+    def time(self, feed: Arrays, calls: int) -> list[float]:
+        """The seconds of each call in the source's framework, with its default settings."""
+
+    def steadied(self, feed: Arrays) -> tuple[Arrays, str] | None:
+        """Where the source itself decides something by rounding: its outputs with that settled, and what it is."""
+        return None
+
+    def companions(self, trial: Trial) -> tuple[dict[str, Any], Mapping[str, Path]]:
+        """Further verified forms of a repaired model: their entries in the manifest, and their files."""
+        return {}, {}
+
+    def release(self) -> None:  # noqa: B027
+        """Free the reference's memory. It is loaded again if it is needed."""
+
+    def locate(self, trial: Trial) -> Culprit | None:
+        """The node to blame for the untouched model's failure, if it can be found."""
+        return None
+
+    def constant_outputs(self) -> set[str]:
+        """Outputs that do not depend on the inputs' values, such as anchors."""
+        return set()
+
+    def input_named(self, name: str) -> Port | None:
+        return next((port for port in self.inputs if port.name in (name, f"{name}:0")), None)

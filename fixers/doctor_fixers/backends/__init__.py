@@ -1,0 +1,1 @@
+"""How a graph is written for each runtime."""

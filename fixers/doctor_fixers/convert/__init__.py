@@ -1,1 +1,0 @@
-"""Conversions that run in TensorFlow's worker."""

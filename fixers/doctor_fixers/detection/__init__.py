@@ -1,1 +1,0 @@
-"""Detectors: their suppression as one operator, and OpenCV's text graph."""

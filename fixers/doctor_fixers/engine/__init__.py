@@ -1,0 +1,1 @@
+"""The search for a graph that the target runs correctly."""

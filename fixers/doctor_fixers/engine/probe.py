@@ -1,0 +1,114 @@
+"""Runs pieces of a graph: in ONNX Runtime for the right values, and in the target for its verdict."""
+
+import contextlib
+import math
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from doctor import limits
+from doctor.errors import RuntimeFailure
+from doctor.ports import show_shape
+from doctor.proof.agreement import error_between
+from doctor.proof.trial import Outcome
+from doctor.runtimes.session import Session
+from doctor_fixers.engine.backends import Backend
+from doctor_fixers.onnx import save
+from doctor_fixers.onnx.build import Results, rebuild
+from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
+from doctor_fixers.onnx.lowering import lowerings_for
+from doctor_fixers.onnx.suppression import with_standard_operators
+
+Known = Mapping[Value, np.ndarray]
+# Old enough for every kernel to exist, and new enough for nearly every node to be written as it is.
+_EVALUATION_OPSET = 21
+
+
+def evaluate(session: Session, graph: Graph, known: Known, wanted: Sequence[Value]) -> dict[Value, np.ndarray]:
+    """`known` with the tensors among `wanted` added, from ONNX Runtime with its optimiser off."""
+    missing = [v for v in dict.fromkeys(wanted) if v.const is None and v not in known and v.dtype is not None]
+    if not missing:
+        return dict(known)
+    piece = graph.giving(missing)
+    piece = replace(piece, inputs=[value for value in piece.inputs if value in piece.users])
+    results = _run(session, with_standard_operators(piece), {value.name: known[value] for value in piece.inputs})
+    return {**known, **dict(zip(missing, results, strict=True))}
+
+
+def _run(session: Session, piece: Graph, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+    path, names = session.folder() / "model.onnx", save.output_names(piece)
+    opset = save.lowest_opset(piece, _EVALUATION_OPSET)
+
+    def before_that_opset(node: Node) -> Results:
+        for lowering in lowerings_for(node) if save.objection(node, opset - 1) else ():
+            with contextlib.suppress(Decline):
+                return lowering.apply(node)
+        return None
+
+    try:
+        save.save(piece, path, opset)
+        reply = session.worker("ort").call("run", model=str(path), feeds=[feed], outputs=names, optimise=False)
+    except Decline as reason:
+        raise RuntimeFailure(str(reason)) from reason
+    except RuntimeFailure as failure:
+        # ONNX defines operators by others of its newest opset, which ONNX Runtime gets only a release later.
+        if (
+            "is under development" not in str(failure)
+            or (older := rebuild(piece, before_that_opset)).nodes == piece.nodes
+        ):
+            raise
+        return _run(session, older, feed)
+    finally:
+        shutil.rmtree(path.parent)
+    return [reply["outputs"][0][name] for name in names]
+
+
+def isolate(node: Node) -> tuple[Graph, Node]:
+    """A graph of this node alone. Its inputs stand for `node.variables`, in order."""
+    inputs = {old: Value(old.dtype, old.shape, f"x{index}", old.declared) for index, old in enumerate(node.variables)}
+    alone = replace(node, inputs=tuple(value and inputs.get(value, value) for value in node.inputs)).giving(
+        node.outputs
+    )
+    return Graph(list(inputs.values()), alone.outputs), alone
+
+
+def probe(
+    backend: Backend,
+    graph: Graph,
+    known: Known | None,
+    expected: Sequence[np.ndarray],
+    tolerance: float,
+    whole: bool = False,
+    exact_shapes: bool = True,
+) -> Outcome:
+    """The target's verdict on a piece. With no values, only whether it loads."""
+    computed = [position for position, value in enumerate(graph.outputs) if value.const is None]
+    if not computed:
+        return Outcome("works")
+    graph, expected = graph.giving([graph.outputs[n] for n in computed]), [expected[n] for n in computed if expected]
+    try:
+        adapted, inputs = backend.adapt(graph)
+        candidate = backend.candidate(adapted, inputs)
+    except Decline as reason:
+        return Outcome("refused", str(reason))
+    try:
+        feeds = [] if known is None else [{value.name: known[value] for value in graph.inputs}]
+        # Some of OpenCV's layers go wrong only on the second call.
+        rounds = 2 if backend.target.runtime == "opencv" else 1
+        results, _ = candidate.run(
+            backend.worker, feeds, rounds, seconds=limits.CALL_SECONDS if whole else limits.PROBE_SECONDS
+        )
+    except RuntimeFailure as failure:
+        return Outcome(failure.kind, str(failure))
+    finally:
+        shutil.rmtree(candidate.folder)
+    for got, want in zip(results[-1].values() if results else (), expected, strict=False):
+        # Later nodes rely on the shape; OpenCV has no way to return fewer than two axes.
+        if got.shape != want.shape and ((exact_shapes and want.ndim > 1) or got.size != want.size):
+            message = f"it gives the shape {show_shape(got.shape)}, not {show_shape(want.shape)}"
+            return Outcome("wrong numbers", message, {"": math.inf})
+        if (error := error_between(got, want)) > max(tolerance, 4e-3 if want.dtype == np.float16 else 0):
+            return Outcome("wrong numbers", f"its result is off by {error:.2g} of its range", {"": error})
+    return Outcome("works")

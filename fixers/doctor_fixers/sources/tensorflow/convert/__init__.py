@@ -1,0 +1,1 @@
+"""The routes through tf2onnx and TFLiteConverter."""

@@ -1,0 +1,187 @@
+"""TensorFlow and TFLite to ONNX, through tf2onnx. What it cannot map, our lowerings do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from doctor.errors import RuntimeFailure, Unrepairable
+from doctor.formats.graphdef.graph import node_of
+from doctor.formats.onnx import read_onnx
+from doctor.ports import Arrays, Port
+from doctor.proof.candidate import Step
+from doctor.proof.evidence import Evidence
+from doctor.proof.goal import Goal
+from doctor.proof.trial import Trial
+from doctor.runtimes.session import Session
+from doctor_fixers.engine.probe import evaluate
+from doctor_fixers.engine.route import Draft
+from doctor_fixers.engine.runnable import make_runnable
+from doctor_fixers.onnx.build import rebuild
+from doctor_fixers.onnx.graph import Decline, Graph, Value, constant
+from doctor_fixers.onnx.layout import sink_transposes
+from doctor_fixers.onnx.load import load
+from doctor_fixers.sources.tensorflow.convert.complex_values import COMPLEX_OPS, split_complex
+from doctor_fixers.sources.tensorflow.convert.foreign import declare_foreign
+from doctor_fixers.sources.tensorflow.convert.suppression_site import Stage, cut_out, put_back
+from doctor_fixers.sources.tensorflow.convert.weights import without_weights
+from doctor_fixers.sources.tensorflow.frozen.edit import every_node
+from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen, unregistered
+
+_OPSET = 17
+# tf2onnx lacks these, or maps only some of their uses.
+_KEPT = dict.fromkeys(
+    (
+        *COMPLEX_OPS, "AdjustHue", "AdjustSaturation", "AudioSpectrogram", "CropAndResize", "DivNoNan", "Erfc",
+        "ExtractImagePatches", "Mfcc", "ResizeArea",
+    ),
+    "tensorflow",
+)  # fmt: skip
+# tf2onnx maps these with sizes that depend on the data, which only ONNX Runtime is sure to take.
+_LOOSELY_SIZED = (
+    "Bincount",
+    "DenseBincount",
+    "MatrixSetDiagV3",
+    *(f"UnsortedSegment{kind}" for kind in ("Max", "Min", "Prod", "Sum")),
+)
+_CONVERTED = Step("convert-to-onnx", "converted to ONNX with tf2onnx")
+
+
+def _read(path: Path, inputs: Mapping[str, str], outputs: Mapping[str, str], weights: Arrays | None = None) -> Graph:
+    """`inputs` and `outputs` map the source's names to the file's. The inputs in `weights` become constants."""
+    source = read_onnx(path)
+    graph = load(source.model, source.array)[0]
+    if weights:
+        graph = rebuild(
+            graph, inputs=[constant(weights[v.name], name=v.name) if v.name in weights else v for v in graph.inputs]
+        )
+    keys, results = {name: key for key, name in inputs.items()}, dict(zip(graph.names, graph.outputs, strict=True))
+    for value in graph.inputs:
+        value.name, value.declared = keys.get(value.name, value.name), None
+    try:
+        return sink_transposes(
+            split_complex(replace(graph, outputs=[results[name] for name in outputs.values()], names=list(outputs)))
+        )
+    except Decline as reason:
+        raise Unrepairable(f"its complex values cannot be computed as pairs of reals: {reason}") from reason
+
+
+def draft_from_tflite(session: Session, model: Path, names: Mapping[str, str], outputs: list[str]) -> Draft:
+    """`names` maps tensor names to the source's names."""
+    path = session.folder() / "converted.onnx"
+    session.progress("converting to ONNX")
+    session.worker("tensorflow").call("tflite_to_onnx", model=str(model), path=str(path), opset=_OPSET, kept=_KEPT)
+    tensors = {key: name for name, key in names.items()}
+    graph, steps = make_runnable(_read(path, tensors, {key: tensors[key] for key in outputs}), session)
+    return Draft(graph, (_CONVERTED, *steps), channels_last=True)
+
+
+class OnnxDrafts:
+    def __init__(self, frozen: Frozen, evidence: Evidence, goal: Goal, stages: Sequence[Stage] = ()) -> None:
+        self._frozen, self._evidence, self._goal, self._stages = frozen, evidence, goal, stages
+        self._session = evidence.subject.session
+        self._is_loosely_sized = any(node.op in _LOOSELY_SIZED for node in every_node(frozen.piece.proto))
+        self._made: dict[tuple[bool, bool, bool], Draft | Unrepairable] = {}
+
+    def offer(self, trial: Trial, pinned: bool) -> Draft | None:
+        try:
+            return self._get(pinned, self._is_loosely_sized and trial.target.runtime != "ort")
+        except Unrepairable as error:
+            trial.note(f"conversion to ONNX{' at a fixed shape' * pinned}", str(error))
+            trial.give_up(error)
+            return None
+
+    def _get(self, pinned: bool, keeps_sizes: bool) -> Draft:
+        """A pinned draft is the last resort, so it is checked against the reference, and converted again if need be."""
+        best: tuple[float, Draft] | None = None
+        failure = None
+        is_open = any(port.shape != self._evidence.shapes[port.name] for port in self._evidence.subject.inputs)
+        for way in [(False, False), (False, True)] if not pinned else [(False, False), (True, False), (True, True)]:
+            if (key := (*way, keeps_sizes)) not in self._made:
+                try:
+                    self._made[key] = self._convert(*key)
+                except Unrepairable as error:
+                    self._made[key] = error
+                except RuntimeFailure as error:
+                    self._made[key] = Unrepairable(f"tf2onnx failed: {error}")
+            if isinstance(draft := self._made[key], Unrepairable):
+                failure = failure or draft
+            elif (is_open and not pinned) or (error_size := self._error(draft)) <= self._evidence.tolerance:
+                return draft
+            elif not best or error_size < best[0]:
+                best = error_size, draft
+        if best:
+            return best[1]
+        raise failure or Unrepairable("tf2onnx failed")
+
+    @cached_property
+    def _without_weights(self) -> tuple[Piece, Arrays]:
+        return without_weights(self._frozen.piece)
+
+    def _convert(self, pinned: bool, fold: bool, keeps_sizes: bool) -> Draft:
+        subject, shapes = self._evidence.subject, self._evidence.shapes
+        ports = [
+            Port(p.name, p.dtype, shapes[p.name] if pinned else p.shape or (None,) * len(shapes[p.name]))
+            for p in subject.inputs
+        ]
+        # Folding needs the weights, and is the last resort for whatever else does.
+        light, weights = (self._frozen.piece, {}) if fold else self._without_weights
+        piece, path = (
+            replace(self._frozen, piece=light).with_shapes(ports).piece,
+            self._session.folder() / "converted.onnx",
+        )
+        piece = cut_out(piece, self._stages) if self._stages else piece
+        if self._goal.custom_ops:
+            declare_foreign(piece, self._session.worker("tensorflow"), self._goal.custom_ops)
+        elif error := unregistered(piece):
+            raise error
+        present = {node.name for node in piece.proto.node}
+        self._session.progress("converting to ONNX")
+        self._session.worker("tensorflow").call(
+            "to_onnx",
+            graph=piece.proto.SerializeToString(),
+            inputs=[*piece.inputs.values(), *(name for name in weights if node_of(name) in present)],
+            outputs=list(dict.fromkeys(piece.outputs.values())),
+            path=str(path),
+            opset=_OPSET,
+            kept=_KEPT
+            | dict.fromkeys(_LOOSELY_SIZED if keeps_sizes else (), "tensorflow")
+            | dict(self._goal.custom_ops),
+            fold=fold,
+        )
+        graph, steps = _read(path, piece.inputs, piece.outputs, weights), list[Step]()
+        if self._stages:
+            try:
+                graph = put_back(graph, self._stages)
+            except Decline as reason:
+                raise Unrepairable(f"its suppression cannot be one operator: {reason}") from reason
+        library = subject.hints.custom_op_library
+        if not self._goal.custom_ops:
+            graph, steps = make_runnable(graph, self._session)
+        return Draft(
+            sink_transposes(graph) if steps else graph,
+            (*self._frozen.steps, _CONVERTED, *steps),
+            self._frozen.states,
+            channels_last=True,
+            run_options={"library": str(Path(library).resolve())} if library else {},
+        )
+
+    def _error(self, draft: Draft) -> float:
+        feed, expected = self._evidence.search.feeds[0], self._evidence.search.expected[0]
+        if self._goal.custom_ops:
+            return 0.0
+        feed = feed | {state.name: np.zeros(state.shape, state.dtype) for state in draft.states}
+        graph = rebuild(
+            draft.graph, inputs=[Value(value.dtype, feed[value.name].shape, value.name) for value in draft.graph.inputs]
+        )
+        try:
+            known = evaluate(self._session, graph, {value: feed[value.name] for value in graph.inputs}, graph.outputs)
+        except RuntimeFailure:
+            return np.inf
+        got = {
+            n: np.asarray(known.get(value, value.const)) for n, value in zip(graph.names, graph.outputs, strict=True)
+        }
+        return max((self._evidence.compare(got, feed, expected)[0] or {}).values(), default=0.0)

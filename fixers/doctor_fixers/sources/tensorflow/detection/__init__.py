@@ -1,0 +1,1 @@
+"""A detector's suppression as one operator, and OpenCV's text graph."""

@@ -1,0 +1,1 @@
+"""Repairs that turn any TensorFlow graph into a frozen one for inference."""

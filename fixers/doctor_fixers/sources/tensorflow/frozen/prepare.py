@@ -1,0 +1,89 @@
+"""From a cut graph to a frozen inference graph, which every route out of TensorFlow starts from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from doctor.errors import RuntimeFailure, Unrepairable
+from doctor.formats.graphdef.graph import Graph, node_of
+from doctor.formats.tensorflow_protos import GraphDef, registered_operators
+from doctor.ports import Port, State
+from doctor.proof.candidate import Step
+from doctor.runtimes.session import Worker
+from doctor.workers.screen import reaches_out
+from doctor_fixers.sources.tensorflow.frozen.channels_last import run_channels_last
+from doctor_fixers.sources.tensorflow.frozen.edit import become_placeholder, every_node
+from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.strip_training import (
+    bypass_dropout,
+    drop_side_effects,
+    take_decided_branches,
+    use_moving_statistics,
+)
+from doctor_fixers.sources.tensorflow.frozen.variables import freeze
+
+
+@dataclass(frozen=True)
+class Frozen:
+    piece: Piece
+    steps: tuple[Step, ...] = ()
+    states: tuple[State, ...] = ()
+
+    def with_shapes(self, ports: list[Port]) -> "Frozen":
+        piece = self.piece.pruned()
+        nodes = Graph(piece.proto).nodes
+        for port in ports:
+            become_placeholder(nodes[node_of(piece.inputs[port.name])], port)
+        return replace(self, piece=piece)
+
+
+def prepare(cut: Piece, variables: Mapping[str, np.ndarray], worker: Worker) -> Frozen:
+    piece, steps, states = cut.pruned(), list[Step](), list[State]()
+    steps += take_decided_branches(piece)
+    piece = piece.pruned()
+    functions = Graph(piece.proto).functions
+    if any(node.op.endswith("PartitionedCall") or node.op in functions for node in piece.proto.node):
+        screen(piece)
+        try:
+            inlined = worker.call(
+                "inline_functions",
+                graph=piece.proto.SerializeToString(),
+                keep=[*piece.ends, *variables.keys() & Graph(piece.proto).nodes],
+            )
+        except RuntimeFailure as failure:
+            raise Unrepairable(f"TensorFlow cannot inline the graph's functions: {failure}") from failure
+        piece = replace(piece, proto=GraphDef.FromString(inlined)).pruned()
+        steps.append(Step("inline-functions", "inlined function calls"))
+    if variables:
+        piece, states = freeze(piece, variables)
+        summary = f"froze {len(variables) - len(states)} variables" + (
+            f", and made {len(states)} into states" if states else ""
+        )
+        steps.append(Step("freeze", summary))
+    for fixer in (take_decided_branches, drop_side_effects, bypass_dropout, use_moving_statistics, run_channels_last):
+        steps += fixer(piece)
+    piece = piece.pruned()
+    screen(piece)
+    return Frozen(piece, tuple(steps), tuple(states))
+
+
+def screen(piece: Piece) -> None:
+    for node in every_node(piece.proto):
+        if reaches_out(node.op):
+            advice = "cut the graph after it with --input"
+            raise Unrepairable(
+                f"this {node.op} can touch files, the network or Python, so the graph is not run", node.name, advice
+            )
+
+
+def unregistered(piece: Piece) -> Unrepairable | None:
+    known = registered_operators() | Graph(piece.proto).functions.keys()
+    for node in every_node(piece.proto):
+        if node.op not in known:
+            advice = (
+                "cut the graph around it with --input or --output, or keep it with convert's --custom-ops or "
+                "--allow-custom-ops"
+            )
+            return Unrepairable(f"TensorFlow has no operator {node.op}", node.name, advice)
+    return None

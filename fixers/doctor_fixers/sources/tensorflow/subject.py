@@ -1,0 +1,197 @@
+"""A frozen graph, text graph, checkpoint or SavedModel: TensorFlow with its optimisers off is the reference."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from doctor.errors import RuntimeFailure, Unrepairable
+from doctor.formats.graphdef.graph import Graph, const_array, data_inputs, node_of, tensor
+from doctor.formats.tensorflow import TensorFlowSource
+from doctor.hints import Hints
+from doctor.ports import Arrays, Port
+from doctor.proof.candidate import Candidate, copy_files
+from doctor.proof.subject import Subject, Tensor
+from doctor.proof.trial import Trial
+from doctor.runtimes.session import Session
+from doctor_fixers.sources.tensorflow.detection.crops import KEEP_CROPS_INSIDE, UNSTEADY
+from doctor_fixers.sources.tensorflow.frozen.edit import pruned
+from doctor_fixers.sources.tensorflow.frozen.input_sizes import channels_of, resized_to
+from doctor_fixers.sources.tensorflow.frozen.interface import Piece, cut
+from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen, prepare, unregistered
+from doctor_fixers.sources.tensorflow.frozen.variables import read_variables
+from doctor_fixers.sources.tensorflow.opencv_route import CONTROL_FLOW, bound_for_opencv
+from doctor_fixers.sources.tensorflow.routes import Routes, time_frozen
+
+
+class TensorFlowSubject(Subject):
+    framework = "TensorFlow"
+    source: TensorFlowSource
+
+    def __init__(self, source: TensorFlowSource, hints: Hints, session: Session) -> None:
+        super().__init__(source, hints, session)
+        self._worker = session.worker("tensorflow")
+        self._view = source.view(hints)
+        self.inputs = list(map(self._described, self._view.input_ports))
+        self.outputs = self._view.output_ports
+        if texts := [port.name for port in self.inputs if port.dtype == "str"]:
+            raise Unrepairable(
+                "this input is a string", texts[0], "cut the graph at its first numeric tensor with --input"
+            )
+        self._cut, steps = cut(self._view, self.inputs)
+        self._variables = read_variables(self._view.graph, self._cut, source.checkpoint, self._worker)
+        frozen = prepare(self._cut, self._variables, self._worker)
+        self.frozen: Frozen = replace(frozen, steps=(*steps, *frozen.steps))
+        self.inputs = [
+            replace(port, usual=resized_to(frozen.piece, port), channels=channels_of(frozen.piece, port))
+            for port in self.inputs
+        ]
+        self.states = list(frozen.states)
+        self._routes = Routes(self, self.frozen)
+        self._opened_at = self._steadied_at = 0
+
+    def input_named(self, name: str) -> Port | None:
+        keys = {other: key for key, other in self._view.inputs.items()}
+        return super().input_named(name) or super().input_named(keys.get(tensor(name), ""))
+
+    def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
+        piece = self._reference
+        if self._opened_at != self._worker.starts:
+            self._open(piece)
+        return self._evaluate(piece, feeds)
+
+    def steadied(self, feed: Arrays) -> tuple[Arrays, str] | None:
+        frozen = self._routes.convertible
+        if frozen.states or all(step.fixer != KEEP_CROPS_INSIDE for step in frozen.steps):
+            return None
+        if self._steadied_at != self._worker.starts:
+            self._worker.call("open_graph", key="steadied", graph=frozen.piece.proto.SerializeToString(), variables={})
+            self._steadied_at = self._worker.starts
+        return self._evaluate(frozen.piece, [feed], "steadied")[0], UNSTEADY
+
+    def untouched(self, trial: Trial) -> Candidate | None:
+        if self.hints.pins:
+            return None
+        files = {"model.pb": self.source.path} | ({"graph.pbtxt": Path(self.hints.config)} if self.hints.config else {})
+        given = Candidate(
+            copy_files(self.session, files), "model.pb", (), (), "graph.pbtxt" if self.hints.config else None
+        )
+        return bound_for_opencv(given, Piece(self.source.graph, self._view.inputs, self._view.outputs), trial)
+
+    def candidates(self, trial: Trial) -> Iterator[Candidate]:
+        return self._routes.candidates(trial)
+
+    def companions(self, trial: Trial) -> tuple[dict[str, Any], Mapping[str, Path]]:
+        detector = self._routes.detector
+        return (
+            detector.text_graph.companion(trial)
+            if detector and detector.stages and trial.target.is_float_only
+            else ({}, {})
+        )
+
+    def tensors(self, feed: Arrays) -> Sequence[Tensor]:
+        piece = self.frozen.piece
+        inside: set[str] = set()
+        for node in piece.proto.node:
+            if (
+                node.op in CONTROL_FLOW
+                or (node.op not in ("Exit", "Merge") and inside.intersection(map(node_of, node.input)))
+                or (node.op == "Merge" and any(name in inside for name in map(node_of, node.input)))
+            ):
+                inside.add(node.name)
+        graph, varying = Graph(piece.proto), self._varying(piece)
+        nodes = [
+            n
+            for n in piece.proto.node
+            if n.name in varying
+            and n.name not in inside
+            and n.input
+            and graph.dtype(n.name) == "float32"
+            and "Tensor" not in n.op
+        ]
+        zeros = {state.name: np.zeros(state.shape, state.dtype) for state in self.states}
+        self._worker.call("open_graph", key="inner", graph=piece.proto.SerializeToString(), variables={})
+        fed = {piece.inputs[name]: array for name, array in (feed | zeros).items()}
+        [values] = self._worker.call(
+            "evaluate", key="inner", feeds=[fed], outputs=[tensor(node.name) for node in nodes]
+        )
+        return [
+            Tensor(tensor(node.name), node.name, node.op, value, data_inputs(node))
+            for node, value in zip(nodes, values, strict=True)
+        ]
+
+    def time(self, feed: Arrays, calls: int) -> list[float]:
+        return time_frozen(self.frozen, feed, calls, self.session)
+
+    def constant_outputs(self) -> set[str]:
+        varying = self._varying(self.frozen.piece)
+        return {key for key, name in self.frozen.piece.outputs.items() if node_of(name) not in varying}
+
+    @staticmethod
+    def _varying(piece: Piece) -> set[str]:
+        readers, varying = Graph(piece.proto).readers, set[str]()
+        pending = list(map(node_of, piece.inputs.values()))
+        while pending:
+            if (name := pending.pop()) not in varying:
+                varying.add(name)
+                pending += [node.name for node in readers.get(name, ()) if node.op not in ("Shape", "Size")]
+        return varying
+
+    def _described(self, port: Port) -> Port:
+        """Where the graph is cut at an inner tensor, TensorFlow can often infer what the file does not say."""
+        graph, name = self._view.graph, self._view.inputs[port.name]
+        if port.shape is None and graph.nodes[node_of(name)].op != "Placeholder" and not self.hints.data:
+            try:
+                [[dtype, shape]] = self._worker.call(
+                    "describe", graph=pruned(graph.proto, [name]).SerializeToString(), tensors=[name]
+                )
+                port = Port(port.name, dtype, shape and tuple(shape))
+            except RuntimeFailure:
+                pass
+        for reader in graph.readers.get(node_of(name), ()):
+            if reader.op in ("Gather", "GatherV2") and data_inputs(reader)[1] == name:
+                table = const_array(graph.upstream(reader.input[:1], control=False)[0])
+                port = replace(port, bound=len(table)) if table is not None and table.ndim > 1 else port
+        return port
+
+    @cached_property
+    def _reference(self) -> Piece:
+        """The user's graph as it is if TensorFlow takes it, and it is in inference mode. Otherwise the frozen one."""
+        view = self._view
+        is_training = any(view.branches.scalars.get(dropout.factor) != 1 for dropout in view.dropouts)
+        repairs = {step.fixer for step in self.frozen.steps}
+        is_training |= "use-moving-statistics" in repairs or "run-channels-last" in repairs
+        is_training |= "remove-dropout" in repairs and not view.dropouts
+        if not is_training:
+            try:
+                self._open(self._cut)
+                return self._cut
+            except RuntimeFailure:
+                pass
+        if error := unregistered(self.frozen.piece):
+            raise error
+        self.reference_repairs = list(self.frozen.steps)
+        return self.frozen.piece
+
+    def _open(self, piece: Piece) -> None:
+        names = Graph(piece.proto).nodes
+        variables = {name: value for name, value in self._variables.items() if piece is self._cut and name in names}
+        self._worker.call("open_graph", key="reference", graph=piece.proto.SerializeToString(), variables=variables)
+        self._opened_at = self._worker.starts
+
+    def _evaluate(self, piece: Piece, feeds: list[Arrays], key: str = "reference") -> list[Arrays]:
+        def run(batch: list[Arrays]) -> list[Arrays]:
+            fed = [{piece.inputs[name]: array for name, array in feed.items()} for feed in batch]
+            results = self._worker.call("evaluate", key=key, feeds=fed, outputs=list(piece.outputs.values()))
+            return [dict(zip(piece.outputs, values, strict=True)) for values in results]
+
+        if piece is self._cut or not self.states:
+            return run(feeds)
+        carried, results = {state.name: np.zeros(state.shape, state.dtype) for state in self.states}, []
+        for feed in feeds:
+            results += run([feed | carried])
+            carried = {state.name: results[-1].pop(state.next) for state in self.states}
+        return results

@@ -1,1 +1,0 @@
-"""Repairs on GraphDef, and the routes out of TensorFlow and Keras."""

@@ -1,1 +1,0 @@
-"""TFLite as a source, and our writer for it."""
