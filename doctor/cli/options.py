@@ -18,9 +18,7 @@ from doctor.errors import DoctorError
 Many = list[str] | None
 Model = Annotated[
     Path,
-    typer.Argument(
-        metavar="MODEL", help="A file, a SavedModel's folder, or any piece of a checkpoint.", readable=False
-    ),
+    typer.Argument(metavar="MODEL", help="A file, a SavedModel's folder, or any file of a checkpoint.", readable=False),
 ]
 Targets = Annotated[
     Many,

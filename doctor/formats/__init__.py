@@ -24,7 +24,7 @@ def read(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> Source:
 
 
 def _read(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> Source:
-    kind = "checkpoint-piece" if path.is_dir() or _names_checkpoint(path) else sniff(path)
+    kind = "checkpoint-file" if path.is_dir() or _names_checkpoint(path) else sniff(path)
     if kind == "onnx":
         from doctor.formats.onnx import read_onnx
 

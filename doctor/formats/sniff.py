@@ -28,7 +28,7 @@ def mapped(path: Path) -> mmap.mmap:
 
 
 def sniff(path: Path) -> str:
-    """One of: onnx, tflite, graphdef, graphdef-text, meta-graph, saved-model, checkpoint-piece, hdf5, zip, tar."""
+    """One of: onnx, tflite, graphdef, graphdef-text, meta-graph, saved-model, checkpoint-file, hdf5, zip, tar."""
     if not path.is_file():
         raise UnreadableModel(f"{path}: {'not a regular file' if path.exists() else 'no such file'}", "FILE010")
     if not path.stat().st_size:
@@ -46,7 +46,7 @@ def sniff(path: Path) -> str:
     if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
         return "tar"
     if content[-8:] == _TABLE_MAGIC or head.startswith(b"model_checkpoint_path"):
-        return "checkpoint-piece"
+        return "checkpoint-file"
     if not re.search(rb"[\x00-\x08\x0e-\x1f]", head):
         return _sniff_text(path, head.decode("utf-8-sig", errors="replace"))
     if kind := _sniff_protobuf(path, content):

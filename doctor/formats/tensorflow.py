@@ -62,7 +62,7 @@ def read_tensorflow(path: Path, kind: str, hints: Hints) -> TensorFlowSource:
             raise UnreadableModel(f"{path} is no SavedModel", "FILE007")
     if kind.startswith("saved-model"):
         source = _read_saved_model(path, kind, hints)
-    elif kind in ("checkpoint-piece", "meta-graph"):
+    elif kind in ("checkpoint-file", "meta-graph"):
         source = _read_checkpoint(path, kind)
     else:
         source = TensorFlowSource(path, kind, [path], _parse(path, GraphDef, kind))

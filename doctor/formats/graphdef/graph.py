@@ -88,7 +88,7 @@ def called_functions(node: NodeDef) -> list[str]:
     return [node.op, *(f.name for value in node.attr.values() for f in (value.func, *value.list.func) if f.name)]
 
 
-def stored(graph: Graph, name: str) -> np.ndarray | None:
+def stored(graph: GraphIndex, name: str) -> np.ndarray | None:
     """The constant that a tensor carries, even into a loop."""
     for node in reversed(graph.upstream([name], control=False)):
         if node.op not in ("Identity", "Enter"):
@@ -96,7 +96,7 @@ def stored(graph: Graph, name: str) -> np.ndarray | None:
     return None
 
 
-class Graph:
+class GraphIndex:
     def __init__(self, proto: Any) -> None:
         self.proto = proto
         self.nodes: dict[str, NodeDef] = {node.name: node for node in proto.node}

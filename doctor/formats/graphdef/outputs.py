@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from doctor.formats.graphdef.graph import VARIABLES, Graph, NodeDef, attr, data_inputs, node_of, tensor
+from doctor.formats.graphdef.graph import VARIABLES, GraphIndex, NodeDef, attr, data_inputs, node_of, tensor
 from doctor.formats.graphdef.training import PLACEHOLDERS
 
 PIPELINE = re.compile(r"IteratorGetNext(Sync)?$|QueueDequeue|Decode(Jpeg|Png|Gif|Bmp|Image|Raw|Wav)$|Unstage$")
@@ -42,7 +42,7 @@ class _Facts:
     is_training: bool
 
 
-def rank_outputs(graph: Graph, cuts: set[str]) -> tuple[list[str], list[str]]:
+def rank_outputs(graph: GraphIndex, cuts: set[str]) -> tuple[list[str], list[str]]:
     """All the candidates, likeliest first, and those to take when the user names none."""
     order = graph.upstream(graph.nodes, control=False)
     facts = _gather_facts(graph, order, cuts)
@@ -89,7 +89,7 @@ def _results(node: NodeDef) -> list[str]:
     return [f"{node.name}:{port}" for port in range(count)]
 
 
-def _gather_facts(graph: Graph, order: list[NodeDef], cuts: set[str]) -> dict[str, _Facts]:
+def _gather_facts(graph: GraphIndex, order: list[NodeDef], cuts: set[str]) -> dict[str, _Facts]:
     facts: dict[str, _Facts] = {}
     # Each further pass carries the facts along one more loop's back edges.
     for node in order * min(1 + sum(node.op == "LoopCond" for node in order), 6):

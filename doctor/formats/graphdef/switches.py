@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from doctor.formats.graphdef.graph import Graph, NodeDef, attr, const_array, data_inputs, node_of, tensor
+from doctor.formats.graphdef.graph import GraphIndex, NodeDef, attr, const_array, data_inputs, node_of, tensor
 
 SWITCHES = ("Switch", "RefSwitch")
 MERGES = ("Merge", "RefMerge")
@@ -35,7 +35,7 @@ class Branches:
 
 
 def decide(order: list[NodeDef], known: Mapping[str, Any], fed: Mapping[str, Any] | set[str]) -> Branches:
-    """`order` is from `Graph.upstream`. The tensors in `fed` are inputs, whatever produces them in the graph."""
+    """`order` is from `GraphIndex.upstream`. The tensors in `fed` are inputs, whatever produces them in the graph."""
     result = Branches(scalars=dict(known))
     dead_ports: set[str] = set()
     for node in order:
@@ -75,7 +75,7 @@ def _evaluate(node: NodeDef, inputs: list[str], result: Branches) -> None:
     result.scalars[tensor(node.name)] = value
 
 
-def live_nodes(graph: Graph, outputs: list[str], cuts: set[str], branches: Branches) -> list[NodeDef]:
+def live_nodes(graph: GraphIndex, outputs: list[str], cuts: set[str], branches: Branches) -> list[NodeDef]:
     """What the outputs need along data edges, with the decided branches taken."""
     seen: dict[str, NodeDef] = {}
     pending = list(outputs)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from doctor.formats.graphdef.graph import Graph, NodeDef, attr, data_inputs, tensor
+from doctor.formats.graphdef.graph import GraphIndex, NodeDef, attr, data_inputs, tensor
 from doctor.formats.graphdef.switches import SCALAR_OPS, SWITCHES, decide, live_nodes
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
@@ -27,7 +27,7 @@ def is_training_norm(node: NodeDef) -> bool:
     return bool(node.op.startswith("FusedBatchNorm") and ("is_training" not in node.attr or node.attr["is_training"].b))
 
 
-def find_dropouts(graph: Graph, nodes: list[NodeDef]) -> Iterator[Dropout]:
+def find_dropouts(graph: GraphIndex, nodes: list[NodeDef]) -> Iterator[Dropout]:
     """A scaled tensor under a random mask. Sampling that does not rescale is left alone."""
     for node in nodes:
         inputs = data_inputs(node)
@@ -47,7 +47,7 @@ def find_dropouts(graph: Graph, nodes: list[NodeDef]) -> Iterator[Dropout]:
                     yield Dropout(node.name, source, factor)
 
 
-def _is_setting(graph: Graph, reference: str) -> bool:
+def _is_setting(graph: GraphIndex, reference: str) -> bool:
     """Whether it is a little arithmetic on scalars."""
     pending = [reference]
     for _ in range(_MOST_SETTING_NODES):
@@ -63,7 +63,7 @@ def _is_setting(graph: Graph, reference: str) -> bool:
     return False
 
 
-def _is_random_mask(graph: Graph, reference: str) -> bool:
+def _is_random_mask(graph: GraphIndex, reference: str) -> bool:
     def before(name: str, *ops: str) -> list[str]:
         node = graph.producer(name)
         return data_inputs(node) if node is not None and node.op in ops else []
@@ -76,7 +76,7 @@ def _is_random_mask(graph: Graph, reference: str) -> bool:
     return False
 
 
-def inference_settings(graph: Graph, outputs: list[str], fed: set[str], pins: dict[str, Any]) -> dict[str, Any]:
+def inference_settings(graph: GraphIndex, outputs: list[str], fed: set[str], pins: dict[str, Any]) -> dict[str, Any]:
     """The value at inference of each placeholder that is only a training switch or a dropout rate."""
     cuts = fed | set(pins)
     order = graph.upstream(outputs, cuts)

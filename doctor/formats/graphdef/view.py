@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from doctor.errors import UsageError, unknown_name
-from doctor.formats.graphdef.graph import Graph, NodeDef, data_inputs, dims_of, node_of, tensor
+from doctor.formats.graphdef.graph import GraphIndex, NodeDef, data_inputs, dims_of, node_of, tensor
 from doctor.formats.graphdef.outputs import PIPELINE, rank_outputs
 from doctor.formats.graphdef.switches import Branches, decide, live_nodes
 from doctor.formats.graphdef.training import PLACEHOLDERS, Dropout, find_dropouts, inference_settings
@@ -19,8 +19,8 @@ class GraphView:
     def __init__(
         self, proto: Any, hints: Hints, signature: Any = None, config: Any = None, is_frozen: bool = True
     ) -> None:
-        self.graph = Graph(proto)
-        self.config = None if config is None else Graph(config)
+        self.graph = GraphIndex(proto)
+        self.config = None if config is None else GraphIndex(config)
         self.is_frozen = is_frozen
         self._signature = signature
         self._named_inputs = {key: info.name for key, info in sorted(signature.inputs.items())} if signature else {}

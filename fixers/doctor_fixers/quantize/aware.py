@@ -15,7 +15,7 @@ from doctor_fixers.sources.tensorflow.subject import TensorFlowSubject
 def convert_aware_graph(trial: Trial, recipe: Recipe) -> Candidate:
     subject, shapes = trial.evidence.subject, trial.evidence.shapes
     if not isinstance(subject, TensorFlowSubject) or not any(
-        node.op.startswith("FakeQuant") for node in subject.frozen.piece.proto.node
+        node.op.startswith("FakeQuant") for node in subject.frozen.network.proto.node
     ):
         raise UsageError(
             "--input-stats is for a TensorFlow graph with FakeQuant nodes; calibrate other models with --data"
@@ -24,19 +24,19 @@ def convert_aware_graph(trial: Trial, recipe: Recipe) -> Candidate:
     if missing := [port.name for port in subject.inputs if port.name not in stats]:
         raise UsageError(f"--input-stats is missing for `{missing[0]}`")
     frozen = subject.frozen.with_shapes([Port(port.name, port.dtype, shapes[port.name]) for port in subject.inputs])
-    piece, converted, folder = frozen.piece, trial.session.folder() / "converted.tflite", trial.session.folder()
+    network, converted, folder = frozen.network, trial.session.folder() / "converted.tflite", trial.session.folder()
     dtype = "uint8" if recipe.io_type == "float" else recipe.io_type
     trial.session.worker("tensorflow").call(
         "aware_to_tflite",
-        graph=piece.proto.SerializeToString(),
-        stats={name: stats[key] for key, name in piece.inputs.items()},
-        outputs=list(piece.outputs.values()),
+        graph=network.proto.SerializeToString(),
+        stats={name: stats[key] for key, name in network.inputs.items()},
+        outputs=list(network.outputs.values()),
         path=str(converted),
         dtype=dtype,
         default_range=recipe.default_range,
     )
-    sign(model := parse(converted), list(piece.inputs), list(piece.outputs))
+    sign(model := parse(converted), list(network.inputs), list(network.outputs))
     save_model(model, path := folder / "model.tflite")
-    inputs, outputs = (tuple(Binding(name, name) for name in side) for side in (piece.inputs, piece.outputs))
+    inputs, outputs = (tuple(Binding(name, name) for name in side) for side in (network.inputs, network.outputs))
     candidate = Candidate(folder, path.name, inputs, outputs, steps=frozen.steps, pinned=True)
     return with_quantised_bindings(candidate, TFLiteSource(path, "tflite", [], parse(path)), dtype)

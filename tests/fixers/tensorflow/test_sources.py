@@ -21,8 +21,8 @@ X = np.random.default_rng(1).random(graphs.SHAPE, dtype=np.float32)
 
 def test_a_training_checkpoint_by_any_of_its_pieces(tmp_path, fixed, run_script):
     graphs.save_training_checkpoint(prefix := tmp_path / "run" / "model.ckpt")
-    for piece in (prefix, prefix.parent, *prefix.parent.iterdir()):
-        summary = doctor.inspect(piece)
+    for network in (prefix, prefix.parent, *prefix.parent.iterdir()):
+        summary = doctor.inspect(network)
         assert [port.name for port in (*summary.inputs, *summary.outputs)] == ["image:0", "scores:0"]
     expected = graphs.run(graphs.graph_def(graphs.plain), {"image:0": X})
     np.testing.assert_allclose(run_script(fixed(prefix.parent, "opencv@4.6"), X)[0], expected, atol=1e-5)

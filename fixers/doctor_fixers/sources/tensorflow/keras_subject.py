@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from doctor.errors import RuntimeFailure, Unrepairable, unknown_name
-from doctor.formats.graphdef.graph import Graph, node_of
+from doctor.formats.graphdef.graph import GraphIndex, node_of
 from doctor.formats.keras import KerasSource
 from doctor.formats.tensorflow_protos import GraphDef
 from doctor.hints import Hints
@@ -18,7 +18,7 @@ from doctor.proof.subject import Subject, Tensor, pinned_array
 from doctor.proof.trial import Trial
 from doctor.runtimes.session import Session
 from doctor_fixers.sources.tensorflow.frozen.edit import become_const
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen, prepare
 from doctor_fixers.sources.tensorflow.routes import Routes, time_frozen
 
@@ -106,8 +106,8 @@ class KerasSubject(Subject):
         )
         proto = GraphDef.FromString(traced["graph"])
         for name, array in self._pins.items():
-            become_const(Graph(proto).nodes[node_of(inputs.pop(name))], array)
-        frozen = prepare(Piece(proto, inputs, outputs), traced["values"], self._worker)
+            become_const(GraphIndex(proto).nodes[node_of(inputs.pop(name))], array)
+        frozen = prepare(Network(proto, inputs, outputs), traced["values"], self._worker)
         return replace(frozen, steps=(Step("trace-keras", "traced the model in inference mode"), *frozen.steps))
 
     @cached_property

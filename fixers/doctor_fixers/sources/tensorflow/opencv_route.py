@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from doctor.errors import RuntimeFailure
-from doctor.formats.graphdef.graph import Graph, const_array, node_of, tensor
+from doctor.formats.graphdef.graph import GraphIndex, const_array, node_of, tensor
 from doctor.formats.tensorflow_protos import DTYPES, GraphDef
 from doctor.ports import TO_NCHW, TO_NHWC, Binding
 from doctor.proof.agreement import error_between
@@ -16,7 +16,7 @@ from doctor.proof.candidate import Candidate, Step
 from doctor.proof.trial import Trial
 from doctor.runtimes.session import Session
 from doctor_fixers.sources.tensorflow.frozen.edit import become_const, drop_control_inputs, rewire
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen
 
 # Twins that OpenCV has known for longer, and the attributes that they lack.
@@ -25,13 +25,13 @@ _NEWER_ATTRIBUTES = ("U", "exponential_avg_factor", "grad_a", "grad_b")
 CONTROL_FLOW = ("Enter", "Switch", "While", "StatelessWhile", "If", "StatelessIf")
 
 
-def simplified(piece: Piece, session: Session) -> Piece:
+def simplified(network: Network, session: Session) -> Network:
     """Constants folded, Identity nodes gone, and operators under their older names."""
-    piece = piece.pruned()
-    folded = session.worker("tensorflow").call("optimise", graph=piece.proto.SerializeToString(), keep=piece.ends)
+    network = network.pruned()
+    folded = session.worker("tensorflow").call("optimise", graph=network.proto.SerializeToString(), keep=network.ends)
     proto = GraphDef.FromString(folded)
     drop_control_inputs(proto)
-    ends = set(piece.ends)
+    ends = set(network.ends)
     rewire(proto, {tensor(n.name): n.input[0] for n in proto.node if n.op == "Identity" and tensor(n.name) not in ends})
     products = {node.name for node in proto.node if node.op == "MatMul"}
     for node in proto.node:
@@ -54,7 +54,7 @@ def simplified(piece: Piece, session: Session) -> Piece:
             stored = node.attr["value"].tensor
             stored.ClearField("tensor_content")
             (stored.float_val if array.dtype.kind == "f" else stored.int_val)[:] = [0]
-    return replace(piece, proto=proto).pruned()
+    return replace(network, proto=proto).pruned()
 
 
 def write_graph(proto: Any, folder: Path, with_text_graph: bool) -> None:
@@ -65,11 +65,11 @@ def write_graph(proto: Any, folder: Path, with_text_graph: bool) -> None:
 
 
 def candidates(frozen: Frozen, trial: Trial, with_text_graph: bool, pinned: bool) -> Iterator[Candidate]:
-    if frozen.states or any(node.op in CONTROL_FLOW for node in frozen.piece.proto.node):
+    if frozen.states or any(node.op in CONTROL_FLOW for node in frozen.network.proto.node):
         return
-    piece, folder = simplified(frozen.piece, trial.session), trial.session.folder()
+    network, folder = simplified(frozen.network, trial.session), trial.session.folder()
     steps = (*frozen.steps, Step("fold-constants", "folded constants and size computations, and sorted the nodes"))
-    write_graph(piece.proto, folder, with_text_graph)
+    write_graph(network.proto, folder, with_text_graph)
     if with_text_graph:
         steps += (
             Step("rewrite-text-graph", "wrote the text graph again, without the constants that the binary one holds"),
@@ -77,19 +77,19 @@ def candidates(frozen: Frozen, trial: Trial, with_text_graph: bool, pinned: bool
     written = Candidate(
         folder, "model.pb", (), (), "graph.pbtxt" if with_text_graph else None, steps=steps, pinned=pinned
     )
-    candidate = bound_for_opencv(written, piece, trial)
+    candidate = bound_for_opencv(written, network, trial)
     if trial.run(candidate, f"a cleaned frozen graph{' at a fixed shape' if pinned else ''}").works:
         yield candidate
 
 
-def bound_for_opencv(candidate: Candidate, piece: Piece, trial: Trial) -> Candidate:
+def bound_for_opencv(candidate: Candidate, network: Network, trial: Trial) -> Candidate:
     """OpenCV names a layer after the first node that went into it, so an output's name may be an earlier node's."""
     try:
         config = candidate.config and str(candidate.folder / candidate.config)
         layers = set(trial.worker.call("layer_names", model=str(candidate.folder / candidate.model), config=config))
     except RuntimeFailure:
         layers = set()
-    graph = Graph(piece.proto)
+    graph = GraphIndex(network.proto)
 
     def layer_of(reference: str) -> str:
         node: Any = graph.producer(reference)
@@ -99,8 +99,8 @@ def bound_for_opencv(candidate: Candidate, piece: Piece, trial: Trial) -> Candid
             node = graph.producer(node.input[0]) if node.input else None
         return str(node.name) if node is not None and node.name in layers else node_of(reference)
 
-    inputs = tuple(Binding(key, node_of(name), dtype="float32") for key, name in piece.inputs.items())
-    outputs = tuple(Binding(key, layer_of(name)) for key, name in piece.outputs.items())
+    inputs = tuple(Binding(key, node_of(name), dtype="float32") for key, name in network.inputs.items())
+    outputs = tuple(Binding(key, layer_of(name)) for key, name in network.outputs.items())
     return with_opencv_layouts(replace(candidate, inputs=inputs, outputs=outputs), trial)
 
 

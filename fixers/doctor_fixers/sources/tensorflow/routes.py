@@ -28,15 +28,15 @@ class Routes:
     def __init__(self, subject: Subject, frozen: Frozen) -> None:
         self._subject = subject
         self._frozen = frozen
-        piece = frozen.piece.pruned()
+        network = frozen.network.pruned()
         steps = (
-            *compute_in_float(piece),
-            *accumulate_in_loop(piece),
-            *index_directly(piece),
-            *open_empty_branches(piece),
-            *keep_crops_inside(piece),
+            *compute_in_float(network),
+            *accumulate_in_loop(network),
+            *index_directly(network),
+            *open_empty_branches(network),
+            *keep_crops_inside(network),
         )
-        self.convertible = replace(frozen, piece=piece.pruned(), steps=frozen.steps + steps) if steps else frozen
+        self.convertible = replace(frozen, network=network.pruned(), steps=frozen.steps + steps) if steps else frozen
         self._drafts: OnnxDrafts | None = None
         self.detector: DetectorRoute | None = None
 
@@ -84,15 +84,15 @@ class Routes:
 
 def as_candidate(frozen: Frozen, session: Session) -> Candidate:
     """The frozen graph as a file that TensorFlow runs."""
-    piece, folder = frozen.piece, session.folder()
-    (folder / "model.pb").write_bytes(piece.proto.SerializeToString())
+    network, folder = frozen.network, session.folder()
+    (folder / "model.pb").write_bytes(network.proto.SerializeToString())
     carried = {name for state in frozen.states for name in (state.name, state.next)}
     inputs, outputs = (
         tuple(Binding(*names) for names in side.items() if names[0] not in carried)
-        for side in (piece.inputs, piece.outputs)
+        for side in (network.inputs, network.outputs)
     )
     states = tuple(
-        replace(state, name=piece.inputs[state.name], next=piece.outputs[state.next]) for state in frozen.states
+        replace(state, name=network.inputs[state.name], next=network.outputs[state.next]) for state in frozen.states
     )
     return Candidate(
         folder,

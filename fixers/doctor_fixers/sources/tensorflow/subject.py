@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from doctor.errors import RuntimeFailure, Unrepairable
-from doctor.formats.graphdef.graph import Graph, const_array, data_inputs, node_of, tensor
+from doctor.formats.graphdef.graph import GraphIndex, const_array, data_inputs, node_of, tensor
 from doctor.formats.tensorflow import TensorFlowSource
 from doctor.hints import Hints
 from doctor.ports import Arrays, Port
@@ -20,7 +20,7 @@ from doctor.runtimes.session import Session
 from doctor_fixers.sources.tensorflow.detection.crops import KEEP_CROPS_INSIDE, UNSTEADY
 from doctor_fixers.sources.tensorflow.frozen.edit import pruned
 from doctor_fixers.sources.tensorflow.frozen.input_sizes import channels_of, resized_to
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece, cut
+from doctor_fixers.sources.tensorflow.frozen.interface import Network, cut
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen, prepare, unregistered
 from doctor_fixers.sources.tensorflow.frozen.variables import read_variables
 from doctor_fixers.sources.tensorflow.opencv_route import CONTROL_FLOW, bound_for_opencv
@@ -46,7 +46,7 @@ class TensorFlowSubject(Subject):
         frozen = prepare(self._cut, self._variables, self._worker)
         self.frozen: Frozen = replace(frozen, steps=(*steps, *frozen.steps))
         self.inputs = [
-            replace(port, usual=resized_to(frozen.piece, port), channels=channels_of(frozen.piece, port))
+            replace(port, usual=resized_to(frozen.network, port), channels=channels_of(frozen.network, port))
             for port in self.inputs
         ]
         self.states = list(frozen.states)
@@ -58,19 +58,21 @@ class TensorFlowSubject(Subject):
         return super().input_named(name) or super().input_named(keys.get(tensor(name), ""))
 
     def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
-        piece = self._reference
+        network = self._reference
         if self._opened_at != self._worker.starts:
-            self._open(piece)
-        return self._evaluate(piece, feeds)
+            self._open(network)
+        return self._evaluate(network, feeds)
 
     def steadied(self, feed: Arrays) -> tuple[Arrays, str] | None:
         frozen = self._routes.convertible
         if frozen.states or all(step.fixer != KEEP_CROPS_INSIDE for step in frozen.steps):
             return None
         if self._steadied_at != self._worker.starts:
-            self._worker.call("open_graph", key="steadied", graph=frozen.piece.proto.SerializeToString(), variables={})
+            self._worker.call(
+                "open_graph", key="steadied", graph=frozen.network.proto.SerializeToString(), variables={}
+            )
             self._steadied_at = self._worker.starts
-        return self._evaluate(frozen.piece, [feed], "steadied")[0], UNSTEADY
+        return self._evaluate(frozen.network, [feed], "steadied")[0], UNSTEADY
 
     def untouched(self, trial: Trial) -> Candidate | None:
         if self.hints.pins:
@@ -79,7 +81,7 @@ class TensorFlowSubject(Subject):
         given = Candidate(
             copy_files(self.session, files), "model.pb", (), (), "graph.pbtxt" if self.hints.config else None
         )
-        return bound_for_opencv(given, Piece(self.source.graph, self._view.inputs, self._view.outputs), trial)
+        return bound_for_opencv(given, Network(self.source.graph, self._view.inputs, self._view.outputs), trial)
 
     def candidates(self, trial: Trial) -> Iterator[Candidate]:
         return self._routes.candidates(trial)
@@ -88,24 +90,24 @@ class TensorFlowSubject(Subject):
         detector = self._routes.detector
         return (
             detector.text_graph.companion(trial)
-            if detector and detector.stages and trial.target.is_float_only
+            if detector and detector.sites and trial.target.is_float_only
             else ({}, {})
         )
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
-        piece = self.frozen.piece
+        network = self.frozen.network
         inside: set[str] = set()
-        for node in piece.proto.node:
+        for node in network.proto.node:
             if (
                 node.op in CONTROL_FLOW
                 or (node.op not in ("Exit", "Merge") and inside.intersection(map(node_of, node.input)))
                 or (node.op == "Merge" and any(name in inside for name in map(node_of, node.input)))
             ):
                 inside.add(node.name)
-        graph, varying = Graph(piece.proto), self._varying(piece)
+        graph, varying = GraphIndex(network.proto), self._varying(network)
         nodes = [
             n
-            for n in piece.proto.node
+            for n in network.proto.node
             if n.name in varying
             and n.name not in inside
             and n.input
@@ -113,8 +115,8 @@ class TensorFlowSubject(Subject):
             and "Tensor" not in n.op
         ]
         zeros = {state.name: np.zeros(state.shape, state.dtype) for state in self.states}
-        self._worker.call("open_graph", key="inner", graph=piece.proto.SerializeToString(), variables={})
-        fed = {piece.inputs[name]: array for name, array in (feed | zeros).items()}
+        self._worker.call("open_graph", key="inner", graph=network.proto.SerializeToString(), variables={})
+        fed = {network.inputs[name]: array for name, array in (feed | zeros).items()}
         [values] = self._worker.call(
             "evaluate", key="inner", feeds=[fed], outputs=[tensor(node.name) for node in nodes]
         )
@@ -127,13 +129,13 @@ class TensorFlowSubject(Subject):
         return time_frozen(self.frozen, feed, calls, self.session)
 
     def constant_outputs(self) -> set[str]:
-        varying = self._varying(self.frozen.piece)
-        return {key for key, name in self.frozen.piece.outputs.items() if node_of(name) not in varying}
+        varying = self._varying(self.frozen.network)
+        return {key for key, name in self.frozen.network.outputs.items() if node_of(name) not in varying}
 
     @staticmethod
-    def _varying(piece: Piece) -> set[str]:
-        readers, varying = Graph(piece.proto).readers, set[str]()
-        pending = list(map(node_of, piece.inputs.values()))
+    def _varying(network: Network) -> set[str]:
+        readers, varying = GraphIndex(network.proto).readers, set[str]()
+        pending = list(map(node_of, network.inputs.values()))
         while pending:
             if (name := pending.pop()) not in varying:
                 varying.add(name)
@@ -158,7 +160,7 @@ class TensorFlowSubject(Subject):
         return port
 
     @cached_property
-    def _reference(self) -> Piece:
+    def _reference(self) -> Network:
         """The user's graph as it is if TensorFlow takes it, and it is in inference mode. Otherwise the frozen one."""
         view = self._view
         is_training = any(view.branches.scalars.get(dropout.factor) != 1 for dropout in view.dropouts)
@@ -171,24 +173,24 @@ class TensorFlowSubject(Subject):
                 return self._cut
             except RuntimeFailure:
                 pass
-        if error := unregistered(self.frozen.piece):
+        if error := unregistered(self.frozen.network):
             raise error
         self.reference_repairs = list(self.frozen.steps)
-        return self.frozen.piece
+        return self.frozen.network
 
-    def _open(self, piece: Piece) -> None:
-        names = Graph(piece.proto).nodes
-        variables = {name: value for name, value in self._variables.items() if piece is self._cut and name in names}
-        self._worker.call("open_graph", key="reference", graph=piece.proto.SerializeToString(), variables=variables)
+    def _open(self, network: Network) -> None:
+        names = GraphIndex(network.proto).nodes
+        variables = {name: value for name, value in self._variables.items() if network is self._cut and name in names}
+        self._worker.call("open_graph", key="reference", graph=network.proto.SerializeToString(), variables=variables)
         self._opened_at = self._worker.starts
 
-    def _evaluate(self, piece: Piece, feeds: list[Arrays], key: str = "reference") -> list[Arrays]:
+    def _evaluate(self, network: Network, feeds: list[Arrays], key: str = "reference") -> list[Arrays]:
         def run(batch: list[Arrays]) -> list[Arrays]:
-            fed = [{piece.inputs[name]: array for name, array in feed.items()} for feed in batch]
-            results = self._worker.call("evaluate", key=key, feeds=fed, outputs=list(piece.outputs.values()))
-            return [dict(zip(piece.outputs, values, strict=True)) for values in results]
+            fed = [{network.inputs[name]: array for name, array in feed.items()} for feed in batch]
+            results = self._worker.call("evaluate", key=key, feeds=fed, outputs=list(network.outputs.values()))
+            return [dict(zip(network.outputs, values, strict=True)) for values in results]
 
-        if piece is self._cut or not self.states:
+        if network is self._cut or not self.states:
             return run(feeds)
         carried, results = {state.name: np.zeros(state.shape, state.dtype) for state in self.states}, []
         for feed in feeds:

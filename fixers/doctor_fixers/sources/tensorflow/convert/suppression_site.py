@@ -12,14 +12,14 @@ from doctor_fixers.onnx.graph import Graph, Value, constant
 from doctor_fixers.onnx.shaping import exact_cast, reshape
 from doctor_fixers.onnx.suppression import DEAD, clipped, corners, has_area, pick, suppress
 from doctor_fixers.sources.tensorflow.frozen.edit import add_node, become_placeholder, drop_control_inputs, rewire
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 
 # Boxes outside the window are dropped "before" or "after" suppression, or they are "only" clipped.
 Clipping = Literal["before", "after", "only", "never"]
 
 
 @dataclass(frozen=True)
-class Stage:
+class SuppressionSite:
     """`inputs` and `outputs` map roles to tensors. A role that is not named below is a field that goes with each box.
 
     Inputs: boxes, scores, and optionally the window and the number of valid boxes.
@@ -75,28 +75,28 @@ class Stage:
         return given[role] if (given[role].shape or ())[2:] == last else op.Reshape(given[role], [0, -1, *last])
 
 
-def cut_out(piece: Piece, stages: Sequence[Stage]) -> Piece:
+def cut_out(network: Network, sites: Sequence[SuppressionSite]) -> Network:
     """The graph with each stage's inputs as outputs, and its outputs as inputs."""
-    piece = piece.pruned()
-    drop_control_inputs(piece.proto)
-    holes = {port.name: port for stage in stages for _, port in stage.outputs}
-    fed = {name: f"{become_placeholder(add_node(piece.proto, _hole(name)), holes[name]).name}:0" for name in holes}
-    rewire(piece.proto, fed)
-    outputs = piece.outputs | {_edge(port): port.name for stage in stages for port in stage.inputs.values()}
-    inputs = piece.inputs | {_edge(holes[name]): hole for name, hole in fed.items()}
-    return Piece(piece.proto, inputs, {key: fed.get(name, name) for key, name in outputs.items()}).pruned()
+    network = network.pruned()
+    drop_control_inputs(network.proto)
+    holes = {port.name: port for site in sites for _, port in site.outputs}
+    fed = {name: f"{become_placeholder(add_node(network.proto, _hole(name)), holes[name]).name}:0" for name in holes}
+    rewire(network.proto, fed)
+    outputs = network.outputs | {_edge(port): port.name for site in sites for port in site.inputs.values()}
+    inputs = network.inputs | {_edge(holes[name]): hole for name, hole in fed.items()}
+    return Network(network.proto, inputs, {key: fed.get(name, name) for key, name in outputs.items()}).pruned()
 
 
-def put_back(graph: Graph, stages: Sequence[Stage]) -> Graph:
+def put_back(graph: Graph, sites: Sequence[SuppressionSite]) -> Graph:
     """Close the holes that `cut_out` left, in the converted graph."""
-    for stage in stages:
+    for site in sites:
         results = dict(zip(graph.names, graph.outputs, strict=True))
-        with origin(stage.name):
-            computed = stage.compute({role: results[_edge(port)] for role, port in stage.inputs.items()})
-            filled = {_edge(port): exact_cast(computed[role], port.dtype) for role, port in stage.outputs}
+        with origin(site.name):
+            computed = site.compute({role: results[_edge(port)] for role, port in site.inputs.items()})
+            filled = {_edge(port): exact_cast(computed[role], port.dtype) for role, port in site.outputs}
         inputs = [value for value in graph.inputs if value.name not in filled]
         graph = replace(rebuild(graph, inputs=[filled.get(value.name, value) for value in graph.inputs]), inputs=inputs)
-    edges = {_edge(port) for stage in stages for port in stage.inputs.values()}
+    edges = {_edge(port) for site in sites for port in site.inputs.values()}
     kept = {name: value for name, value in zip(graph.names, graph.outputs, strict=True) if name not in edges}
     return replace(graph, outputs=list(kept.values()), names=list(kept))
 

@@ -25,10 +25,10 @@ from doctor_fixers.onnx.layout import sink_transposes
 from doctor_fixers.onnx.load import load
 from doctor_fixers.sources.tensorflow.convert.complex_values import COMPLEX_OPS, split_complex
 from doctor_fixers.sources.tensorflow.convert.foreign import declare_foreign
-from doctor_fixers.sources.tensorflow.convert.suppression_site import Stage, cut_out, put_back
+from doctor_fixers.sources.tensorflow.convert.suppression_site import SuppressionSite, cut_out, put_back
 from doctor_fixers.sources.tensorflow.convert.weights import without_weights
 from doctor_fixers.sources.tensorflow.frozen.edit import every_node
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen, unregistered
 
 _OPSET = 17
@@ -80,10 +80,10 @@ def draft_from_tflite(session: Session, model: Path, names: Mapping[str, str], o
 
 
 class OnnxDrafts:
-    def __init__(self, frozen: Frozen, evidence: Evidence, goal: Goal, stages: Sequence[Stage] = ()) -> None:
-        self._frozen, self._evidence, self._goal, self._stages = frozen, evidence, goal, stages
+    def __init__(self, frozen: Frozen, evidence: Evidence, goal: Goal, sites: Sequence[SuppressionSite] = ()) -> None:
+        self._frozen, self._evidence, self._goal, self._sites = frozen, evidence, goal, sites
         self._session = evidence.subject.session
-        self._is_loosely_sized = any(node.op in _LOOSELY_SIZED for node in every_node(frozen.piece.proto))
+        self._is_loosely_sized = any(node.op in _LOOSELY_SIZED for node in every_node(frozen.network.proto))
         self._made: dict[tuple[bool, bool, bool], Draft | Unrepairable] = {}
 
     def offer(self, trial: Trial, pinned: bool) -> Draft | None:
@@ -118,8 +118,8 @@ class OnnxDrafts:
         raise failure or Unrepairable("tf2onnx failed")
 
     @cached_property
-    def _without_weights(self) -> tuple[Piece, Arrays]:
-        return without_weights(self._frozen.piece)
+    def _without_weights(self) -> tuple[Network, Arrays]:
+        return without_weights(self._frozen.network)
 
     def _convert(self, pinned: bool, fold: bool, keeps_sizes: bool) -> Draft:
         subject, shapes = self._evidence.subject, self._evidence.shapes
@@ -128,23 +128,23 @@ class OnnxDrafts:
             for p in subject.inputs
         ]
         # Folding needs the weights, and is the last resort for whatever else does.
-        light, weights = (self._frozen.piece, {}) if fold else self._without_weights
-        piece, path = (
-            replace(self._frozen, piece=light).with_shapes(ports).piece,
+        light, weights = (self._frozen.network, {}) if fold else self._without_weights
+        network, path = (
+            replace(self._frozen, network=light).with_shapes(ports).network,
             self._session.folder() / "converted.onnx",
         )
-        piece = cut_out(piece, self._stages) if self._stages else piece
+        network = cut_out(network, self._sites) if self._sites else network
         if self._goal.custom_ops:
-            declare_foreign(piece, self._session.worker("tensorflow"), self._goal.custom_ops)
-        elif error := unregistered(piece):
+            declare_foreign(network, self._session.worker("tensorflow"), self._goal.custom_ops)
+        elif error := unregistered(network):
             raise error
-        present = {node.name for node in piece.proto.node}
+        present = {node.name for node in network.proto.node}
         self._session.progress("converting to ONNX")
         self._session.worker("tensorflow").call(
             "to_onnx",
-            graph=piece.proto.SerializeToString(),
-            inputs=[*piece.inputs.values(), *(name for name in weights if node_of(name) in present)],
-            outputs=list(dict.fromkeys(piece.outputs.values())),
+            graph=network.proto.SerializeToString(),
+            inputs=[*network.inputs.values(), *(name for name in weights if node_of(name) in present)],
+            outputs=list(dict.fromkeys(network.outputs.values())),
             path=str(path),
             opset=_OPSET,
             kept=_KEPT
@@ -152,10 +152,10 @@ class OnnxDrafts:
             | dict(self._goal.custom_ops),
             fold=fold,
         )
-        graph, steps = _read(path, piece.inputs, piece.outputs, weights), list[Step]()
-        if self._stages:
+        graph, steps = _read(path, network.inputs, network.outputs, weights), list[Step]()
+        if self._sites:
             try:
-                graph = put_back(graph, self._stages)
+                graph = put_back(graph, self._sites)
             except Decline as reason:
                 raise Unrepairable(f"its suppression cannot be one operator: {reason}") from reason
         library = subject.hints.custom_op_library

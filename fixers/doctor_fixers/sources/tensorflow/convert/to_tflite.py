@@ -19,29 +19,29 @@ _IN_EVERY_RUNTIME = "TFLite_Detection_PostProcess"
 
 
 def convert_to_tflite(frozen: Frozen, trial: Trial, pinned: bool) -> Iterator[Candidate]:
-    piece, goal, what = frozen.piece, trial.goal, f"TFLiteConverter{' at a fixed shape' if pinned else ''}"
+    network, goal, what = frozen.network, trial.goal, f"TFLiteConverter{' at a fixed shape' if pinned else ''}"
     converted, folder = trial.session.folder() / "converted.tflite", trial.session.folder()
     trial.session.progress(f"{trial.target.label}: running {what}")
     try:
         if goal.allow_custom_ops:
-            declare_foreign(piece, trial.session.worker("tensorflow"))
+            declare_foreign(network, trial.session.worker("tensorflow"))
         trial.session.worker("tensorflow").call(
             "to_tflite",
-            graph=piece.proto.SerializeToString(),
-            inputs=list(piece.inputs.values()),
-            outputs=list(piece.outputs.values()),
+            graph=network.proto.SerializeToString(),
+            inputs=list(network.inputs.values()),
+            outputs=list(network.outputs.values()),
             path=str(converted),
             select_tf_ops=goal.select_tf_ops,
             allow_custom_ops=goal.allow_custom_ops,
         )
         model = parse(converted)
-        sign(model, list(piece.inputs), list(piece.outputs))
+        sign(model, list(network.inputs), list(network.outputs))
         save_model(model, folder / "model.tflite")
     except (RuntimeFailure, Decline) as failure:
         trial.note(what, _in_users_names(str(failure)))
         return
     graph = model.subgraphs[0]
-    dtypes = {key: DTYPES[graph.tensors[index].type] for key, index in zip(piece.inputs, graph.inputs, strict=True)}
+    dtypes = {key: DTYPES[graph.tensors[index].type] for key, index in zip(network.inputs, graph.inputs, strict=True)}
     subject = trial.evidence.subject
     candidate = Candidate(
         folder,

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from doctor.formats.graphdef.graph import Graph, data_inputs, node_of, stored, tensor
+from doctor.formats.graphdef.graph import GraphIndex, data_inputs, node_of, stored, tensor
 from doctor.formats.tensorflow_protos import NodeDef
 from doctor_fixers.onnx.shaping import require
-from doctor_fixers.sources.tensorflow.convert.suppression_site import Stage
+from doctor_fixers.sources.tensorflow.convert.suppression_site import SuppressionSite
 from doctor_fixers.sources.tensorflow.detection.scopes import Scope, Tracer, scopes
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 
 _MOVES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Slice", "StridedSlice", "Tile", "StopGradient")
 SCALINGS = ("RealDiv", "Mul")
@@ -32,21 +32,21 @@ class Predictor:
     variances: np.ndarray
 
 
-def predictor_of(stage: Stage, piece: Piece, trace: Tracer) -> Predictor:
-    graph = Graph(piece.proto)
-    decoded = _layers(graph, stage.inputs["boxes"].name, [])
-    decoder = next((scope for scope in scopes(piece, "Decode") if decoded[0] in scope.outputs), None)
+def predictor_of(site: SuppressionSite, network: Network, trace: Tracer) -> Predictor:
+    graph = GraphIndex(network.proto)
+    decoded = _layers(graph, site.inputs["boxes"].name, [])
+    decoder = next((scope for scope in scopes(network, "Decode") if decoded[0] in scope.outputs), None)
     require(decoder and len(decoder.inputs) == 2, "its boxes are not decoded as the Object Detection API does it")
     assert decoder
     offsets, anchors = sorted(
         decoder.inputs, key=lambda name: graph.nodes[node_of(_layers(graph, name, [])[0])].op != "BiasAdd"
     )
     scoring: list[Any] = []
-    boxes, logits = _layers(graph, offsets, []), _layers(graph, stage.inputs["scores"].name, scoring)
+    boxes, logits = _layers(graph, offsets, []), _layers(graph, site.inputs["scores"].name, scoring)
     before = {node.name for node in graph.upstream([anchors])}
     uncut = [
         name
-        for scope in scopes(piece, "ClipToWindow")
+        for scope in scopes(network, "ClipToWindow")
         if scope.outputs and node_of(scope.outputs[0]) in before
         for name in scope.inputs
     ]
@@ -60,7 +60,7 @@ def predictor_of(stage: Stage, piece: Piece, trace: Tracer) -> Predictor:
     return Predictor(sized, scored, scoring[::-1], values[whole], whole != anchors, rounded)
 
 
-def _layers(graph: Graph, name: str, scoring: list[Any]) -> list[str]:
+def _layers(graph: GraphIndex, name: str, scoring: list[Any]) -> list[str]:
     """The tensors whose values this one strings together. The nodes that turn them into scores join `scoring`."""
     node = graph.nodes[node_of(name)]
     while node.op in (*_MOVES, *_SCORING):
@@ -71,7 +71,7 @@ def _layers(graph: Graph, name: str, scoring: list[Any]) -> list[str]:
     return [tensor(name)]
 
 
-def prepared_picture(graph: Graph) -> tuple[str, Any]:
+def prepared_picture(graph: GraphIndex) -> tuple[str, Any]:
     """The resized and scaled picture that the first convolution reads, and the node that resized it."""
     first = next((node for node in graph.nodes.values() if node.op in ("Conv2D", "DepthwiseConv2dNative")), None)
     require(first is not None, "it has no convolution")
@@ -92,14 +92,14 @@ def picture_edges(scope: Scope, trace: Tracer) -> tuple[str, str, np.ndarray]:
     return edges[0][0], edges[1][0], values[edges[1][0]]
 
 
-def after_reshapes(graph: Graph, node: Any) -> str:
+def after_reshapes(graph: GraphIndex, node: Any) -> str:
     """The tensor at the end of the reshapes that follow a node."""
     readers = [reader for reader in graph.readers.get(node.name, ()) if reader.op != "Shape"]
     is_move = len(readers) == 1 and readers[0].op in ("Reshape", "Identity")
     return after_reshapes(graph, readers[0]) if is_move else tensor(node.name)
 
 
-def factor_of(node: Any, graph: Graph) -> np.ndarray:
+def factor_of(node: Any, graph: GraphIndex) -> np.ndarray:
     value = stored(graph, node.input[1])
     require(value is not None and value.size == 1, "its scores are scaled by something that is not a constant")
     return np.asarray(value) ** (1 if node.op == "Mul" else -1)

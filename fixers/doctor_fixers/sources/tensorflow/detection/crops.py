@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from doctor.formats.graphdef.graph import Graph, node_of
+from doctor.formats.graphdef.graph import GraphIndex, node_of
 from doctor.proof.candidate import Step
 from doctor_fixers.sources.tensorflow.frozen.edit import add_node, become, become_const
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 
 KEEP_CROPS_INSIDE = "keep-crops-inside"
 UNSTEADY = (
@@ -21,15 +21,15 @@ UNSTEADY = (
 _JUST_UNDER_ONE = np.float32(1 - 2**-20)
 
 
-def keep_crops_inside(piece: Piece) -> Iterator[Step]:
-    graph, done = Graph(piece.proto), []
-    for crop in [node for node in piece.proto.node if node.op == "CropAndResize"]:
+def keep_crops_inside(network: Network) -> Iterator[Step]:
+    graph, done = GraphIndex(network.proto), []
+    for crop in [node for node in network.proto.node if node.op == "CropAndResize"]:
         if any("NonMaxSuppression" in node.op for node in graph.upstream(crop.input[1:2])):
-            factor = become_const(add_node(piece.proto, f"{crop.name}/inside/factor"), np.array(_JUST_UNDER_ONE))
+            factor = become_const(add_node(network.proto, f"{crop.name}/inside/factor"), np.array(_JUST_UNDER_ONE))
             # In a loop, a constant needs a place.
             factor.input.append(f"^{node_of(crop.input[1])}")
             inside = become(
-                add_node(piece.proto, f"{crop.name}/inside"), "Mul", [crop.input[1], factor.name], T="float32"
+                add_node(network.proto, f"{crop.name}/inside"), "Mul", [crop.input[1], factor.name], T="float32"
             )
             crop.input[1] = inside.name
             done.append(crop.name)

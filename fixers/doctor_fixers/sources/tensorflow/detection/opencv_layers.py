@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from doctor.formats.graphdef.graph import Graph, attr, node_of, tensor
+from doctor.formats.graphdef.graph import GraphIndex, attr, node_of, tensor
 from doctor.formats.tensorflow_protos import GraphDef
 from doctor.ports import Port
 from doctor.runtimes.session import Session
 from doctor_fixers.onnx.shaping import require
-from doctor_fixers.sources.tensorflow.convert.suppression_site import Stage
+from doctor_fixers.sources.tensorflow.convert.suppression_site import SuppressionSite
 from doctor_fixers.sources.tensorflow.detection.anatomy import (
     SCALINGS,
     Predictor,
@@ -26,7 +26,7 @@ from doctor_fixers.sources.tensorflow.detection.nodes import PREFIX, Nodes
 from doctor_fixers.sources.tensorflow.detection.priors import prior_box
 from doctor_fixers.sources.tensorflow.detection.scopes import Tracer, scopes
 from doctor_fixers.sources.tensorflow.frozen.edit import become_const, become_placeholder, rewire
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 from doctor_fixers.sources.tensorflow.opencv_route import simplified
 
 OUTPUT = "detection_out"
@@ -36,44 +36,44 @@ _RESIZED = f"{PREFIX}resized"
 
 
 def in_opencv_layers(
-    piece: Piece, stages: Sequence[Stage], trace: Tracer, session: Session
+    network: Network, sites: Sequence[SuppressionSite], trace: Tracer, session: Session
 ) -> tuple[Any, tuple[int, ...]]:
     """The graph, and the height and width that it resizes a picture to. `piece` has fixed shapes."""
-    require(len(piece.inputs) == 1 and len(stages) <= 2, "it is neither an SSD nor a Faster R-CNN")
-    predictors = [predictor_of(stage, piece, trace) for stage in stages]
-    network, size = _network(piece, trace)
-    graph = Graph(piece.proto)
+    require(len(network.inputs) == 1 and len(sites) <= 2, "it is neither an SSD nor a Faster R-CNN")
+    predictors = [predictor_of(site, network, trace) for site in sites]
+    network, size = _network(network, trace)
+    graph = GraphIndex(network.proto)
     crop = None
-    if len(stages) > 1:
+    if len(sites) > 1:
         before = graph.upstream(predictors[1].boxes)
         crop = next((node for node in before if node.op == "CropAndResize"), None)
         require(crop is not None, "its second stage does not crop with CropAndResize")
         crops = after_reshapes(graph, crop)
         shape = trace([crops])[crops].shape
-        become_placeholder(Graph(network.proto).nodes[node_of(crops)], Port("", "float32", shape))
+        become_placeholder(GraphIndex(network.proto).nodes[node_of(crops)], Port("", "float32", shape))
     layers = [name for each in predictors for name in (*each.boxes, *each.logits)]
     ends = [*layers, tensor(_RESIZED), *([tensor(crop.input[0])] if crop else [])]
-    sizes = {tensor(node.name): node for node in Graph(network.proto).upstream(ends) if node.op == "Shape"}
+    sizes = {tensor(node.name): node for node in GraphIndex(network.proto).upstream(ends) if node.op == "Shape"}
     for name, value in trace(sizes).items():
         become_const(sizes[name], value)
     nodes = Nodes(simplified(replace(network, outputs={name: name for name in ends}), session).proto)
-    last = _detections(nodes, stages[0], predictors[0], _anchors(nodes, predictors[0], size), graph)
+    last = _detections(nodes, sites[0], predictors[0], _anchors(nodes, predictors[0], size), graph)
     if crop:
         proposals = nodes.add("ClipByValue", last, 0.0, 1.0)
-        Graph(nodes.proto).nodes[node_of(crops)].name = f"{PREFIX}unused"
+        GraphIndex(nodes.proto).nodes[node_of(crops)].name = f"{PREFIX}unused"
         nodes.add("CropAndResize", crop.input[0], proposals, shape[1:3], name=node_of(crops))
         corners = nodes.add("Reshape", nodes.add("Slice", proposals, [0, 0, 0, 3], [-1, -1, -1, 4]), [1, 1, -1])
-        variances = np.tile(predictors[1].variances, (1, 1, stages[0].total))
-        last = _detections(nodes, stages[1], predictors[1], nodes.joined([corners, variances], 1), graph)
-    Graph(nodes.proto).nodes[last].name = OUTPUT
-    return GraphDef(node=Graph(nodes.proto).upstream([OUTPUT])), size
+        variances = np.tile(predictors[1].variances, (1, 1, sites[0].total))
+        last = _detections(nodes, sites[1], predictors[1], nodes.joined([corners, variances], 1), graph)
+    GraphIndex(nodes.proto).nodes[last].name = OUTPUT
+    return GraphDef(node=GraphIndex(nodes.proto).upstream([OUTPUT])), size
 
 
-def _network(piece: Piece, trace: Tracer) -> tuple[Piece, tuple[int, ...]]:
+def _network(network: Network, trace: Tracer) -> tuple[Network, tuple[int, ...]]:
     """A copy in which what the API does with loops and five axes is one layer each."""
-    network = piece.pruned()
-    nodes, [picture] = Nodes(network.proto), piece.inputs.values()
-    graph = Graph(network.proto)
+    network = network.pruned()
+    nodes, [picture] = Nodes(network.proto), network.inputs.values()
+    graph = GraphIndex(network.proto)
     leaving, resizer = prepared_picture(graph)
     values = trace([picture, leaving])
     given, value = values[picture], values[leaving]
@@ -84,7 +84,7 @@ def _network(piece: Piece, trace: Tracer) -> tuple[Piece, tuple[int, ...]]:
     for op, operand in (("Mul", (white - black) / 255), ("AddV2", black)):
         scaled = nodes.typed(op, scaled, operand if np.ptp(operand) else operand[0])
     replaced = {leaving: scaled}
-    for scope in scopes(piece, "nearest_neighbor_upsampling"):
+    for scope in scopes(network, "nearest_neighbor_upsampling"):
         small, large, upsampled = picture_edges(scope, trace)
         replaced[large] = nodes.typed("ResizeNearestNeighbor", small, upsampled.shape[1:3])
     _trim_kernels(nodes, graph, trace)
@@ -92,7 +92,7 @@ def _network(piece: Piece, trace: Tracer) -> tuple[Piece, tuple[int, ...]]:
     return network, value.shape[1:3]
 
 
-def _trim_kernels(nodes: Nodes, graph: Graph, trace: Tracer) -> None:
+def _trim_kernels(nodes: Nodes, graph: GraphIndex, trace: Tracer) -> None:
     """OpenCV 4.14 gets a padded depthwise convolution of one pixel wrong. Only the kernel's centre meets that pixel."""
     padded = [n for n in graph.nodes.values() if n.op == "DepthwiseConv2dNative" and attr(n, "padding").s == b"SAME"]
     values = trace({tensor(name) for node in padded for name in node.input[:2]})
@@ -118,9 +118,9 @@ def _anchors(nodes: Nodes, predictor: Predictor, size: tuple[int, ...]) -> str:
     )
 
 
-def _detections(nodes: Nodes, stage: Stage, predictor: Predictor, anchors: str, graph: Graph) -> str:
-    count, kinds, _ = (size or 0 for size in (stage.inputs["boxes"].shape or ())[1:])
-    classes = stage.classes
+def _detections(nodes: Nodes, site: SuppressionSite, predictor: Predictor, anchors: str, graph: GraphIndex) -> str:
+    count, kinds, _ = (size or 0 for size in (site.inputs["boxes"].shape or ())[1:])
+    classes = site.classes
     require(sum(map(math.prod, predictor.logits.values())) == count * (classes + 1), "it has no background class")
 
     def strung(layers: Sequence[str]) -> str:
@@ -145,31 +145,31 @@ def _detections(nodes: Nodes, stage: Stage, predictor: Predictor, anchors: str, 
         share_location=kinds == 1,
         loc_pred_transposed=True,
         code_type="CENTER_SIZE",
-        clip=stage.clipping == "before",
-        confidence_threshold=max(stage.threshold, 0.0),
-        nms_threshold=float(stage.overlap),
-        top_k=CANDIDATES_PER_ROW * stage.total if classes > 1 else -1,
-        keep_top_k=_rows_of(stage),
+        clip=site.clipping == "before",
+        confidence_threshold=max(site.threshold, 0.0),
+        nms_threshold=float(site.overlap),
+        top_k=CANDIDATES_PER_ROW * site.total if classes > 1 else -1,
+        keep_top_k=_rows_of(site),
         group_by_classes=classes == 1,
     )
 
 
-def as_source_outputs(proto: Any, stage: Stage, first_class: float) -> dict[str, str]:
+def as_source_outputs(proto: Any, site: SuppressionSite, first_class: float) -> dict[str, str]:
     """Adds the layers that split DetectionOutput's rows into TensorFlow's outputs, and gives their names by role."""
     nodes = Nodes(proto)
     rows = nodes.add("Reshape", OUTPUT, [-1, 7])
-    if missing := stage.total - _rows_of(stage):
+    if missing := site.total - _rows_of(site):
         rows = nodes.joined([rows, np.zeros((missing, 7))], 0)
     label, score, left, top, right, bottom = (nodes.add("Slice", rows, [0, n], [-1, 1]) for n in range(1, 7))
     boxes = nodes.joined([top, left, bottom, right], 1)
     is_real = nodes.add("Reshape", nodes.add("ClipByValue", label, 0.0, 1.0), [1, -1])
     return {
-        "boxes": boxes if stage.clipping == "never" else nodes.add("ClipByValue", boxes, 0.0, 1.0),
+        "boxes": boxes if site.clipping == "never" else nodes.add("ClipByValue", boxes, 0.0, 1.0),
         "scores": score,
-        "classes": nodes.add("Add", nodes.add("ClipByValue", label, 1.0, float(stage.classes)), first_class - 1),
-        "count": nodes.add("MatMul", is_real, np.ones((stage.total, 1))),
+        "classes": nodes.add("Add", nodes.add("ClipByValue", label, 1.0, float(site.classes)), first_class - 1),
+        "count": nodes.add("MatMul", is_real, np.ones((site.total, 1))),
     }
 
 
-def _rows_of(stage: Stage) -> int:
-    return min(stage.total, stage.per_class * stage.classes)
+def _rows_of(site: SuppressionSite) -> int:
+    return min(site.total, site.per_class * site.classes)

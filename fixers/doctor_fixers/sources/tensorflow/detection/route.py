@@ -13,7 +13,7 @@ from doctor_fixers.onnx.build import Results, rebuild
 from doctor_fixers.onnx.graph import Decline, Node, Value
 from doctor_fixers.onnx.lowerings.control_flow import unroll_loop
 from doctor_fixers.sources.tensorflow.convert.to_onnx import OnnxDrafts
-from doctor_fixers.sources.tensorflow.detection.recognition import find_stages
+from doctor_fixers.sources.tensorflow.detection.recognition import find_sites
 from doctor_fixers.sources.tensorflow.detection.resizing import with_exact_resizing
 from doctor_fixers.sources.tensorflow.detection.text_graph import TextGraph
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen
@@ -22,14 +22,14 @@ from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen
 class DetectorRoute:
     def __init__(self, frozen: Frozen, trial: Trial) -> None:
         self._frozen, self._evidence = frozen, trial.evidence
-        self.stages = find_stages(frozen.piece, trial.evidence.search.feeds[0], trial.session)
-        names = tuple(stage.name for stage in self.stages)
+        self.sites = find_sites(frozen.network, trial.evidence.search.feeds[0], trial.session)
+        names = tuple(site.name for site in self.sites)
         steps = (*frozen.steps, Step("fuse-suppression", "made each suppression stage one operator", names))
-        self._drafts = OnnxDrafts(replace(frozen, steps=steps), trial.evidence, trial.goal, self.stages)
+        self._drafts = OnnxDrafts(replace(frozen, steps=steps), trial.evidence, trial.goal, self.sites)
 
     @cached_property
     def text_graph(self) -> TextGraph:
-        return TextGraph(self._frozen, self.stages, self._evidence)
+        return TextGraph(self._frozen, self.sites, self._evidence)
 
     def candidates(self, trial: Trial) -> Iterator[Candidate]:
         def draft_at(pinned: bool) -> route.Draft | None:
@@ -39,9 +39,9 @@ class DetectorRoute:
                 return draft.then(with_exact_resizing(draft.graph))
             return _unrolled(draft, trial.evidence) if pinned else draft
 
-        if self.stages and (trial.target.runtime == "litert" or trial.wants("onnx")):
+        if self.sites and (trial.target.runtime == "litert" or trial.wants("onnx")):
             yield from route.candidates(trial, draft_at)
-        if self.stages and trial.target.is_float_only and trial.wants("graphdef"):
+        if self.sites and trial.target.is_float_only and trial.wants("graphdef"):
             yield from self.text_graph.candidates(trial)
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from doctor.formats.graphdef.graph import Graph, data_inputs, node_of
+from doctor.formats.graphdef.graph import GraphIndex, data_inputs, node_of
 from doctor.ports import Arrays
 from doctor.runtimes.session import Worker
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Scope:
     outputs: list[str]
 
     @staticmethod
-    def of(name: str, nodes: list[Any], graph: Graph, fetched: Iterable[str]) -> "Scope":
+    def of(name: str, nodes: list[Any], graph: GraphIndex, fetched: Iterable[str]) -> "Scope":
         inside = {node.name for node in nodes}
         read = (name for node in graph.nodes.values() if node.name not in inside for name in data_inputs(node))
         inputs = (name for node in nodes for name in data_inputs(node) if node_of(name) not in inside)
@@ -31,27 +31,27 @@ class Scope:
         return Scope(name, nodes, list(dict.fromkeys(inputs)), list(dict.fromkeys(outputs)))
 
 
-def scopes(piece: Piece, pattern: str) -> list[Scope]:
+def scopes(network: Network, pattern: str) -> list[Scope]:
     """Those whose last part matches, each after those that it reads from."""
-    graph, found = Graph(piece.proto), dict[str, list[Any]]()
+    graph, found = GraphIndex(network.proto), dict[str, list[Any]]()
     matcher = re.compile(rf"((?:.*/)?(?:{pattern})(?:_\d+)?)/")
     for node in graph.nodes.values():
         if match := matcher.match(node.name):
             found.setdefault(match[1], []).append(node)
-    return in_order([Scope.of(name, nodes, graph, piece.outputs.values()) for name, nodes in found.items()], graph)
+    return in_order([Scope.of(name, nodes, graph, network.outputs.values()) for name, nodes in found.items()], graph)
 
 
-def in_order(found: list[Scope], graph: Graph) -> list[Scope]:
+def in_order(found: list[Scope], graph: GraphIndex) -> list[Scope]:
     return sorted(found, key=lambda scope: len(graph.upstream(scope.outputs)))
 
 
 class Tracer:
     """Gives the values inside a graph for one input, and lets any of them be replaced."""
 
-    def __init__(self, piece: Piece, feed: Arrays, worker: Worker) -> None:
-        self._fed = {name: feed[key] for key, name in piece.inputs.items()}
+    def __init__(self, network: Network, feed: Arrays, worker: Worker) -> None:
+        self._fed = {name: feed[key] for key, name in network.inputs.items()}
         self._worker = worker
-        worker.call("open_graph", key="inner", graph=piece.proto.SerializeToString(), variables={})
+        worker.call("open_graph", key="inner", graph=network.proto.SerializeToString(), variables={})
 
     def __call__(self, names: Iterable[str], replaced: Arrays | None = None) -> Arrays:
         names = list(names)

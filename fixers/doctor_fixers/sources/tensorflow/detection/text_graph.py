@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from doctor.errors import Unrepairable, contained
-from doctor.formats.graphdef.graph import Graph, data_inputs, node_of
+from doctor.formats.graphdef.graph import GraphIndex, data_inputs, node_of
 from doctor.formats.tensorflow_protos import GraphDef
 from doctor.ports import TO_NCHW, Arrays, Binding, Port
 from doctor.proof.agreement import errors_of
@@ -19,7 +19,7 @@ from doctor.proof.trial import Culprit, Trial
 from doctor_fixers.engine.route import pinning_step
 from doctor_fixers.onnx.graph import Decline
 from doctor_fixers.onnx.shaping import require
-from doctor_fixers.sources.tensorflow.convert.suppression_site import Stage
+from doctor_fixers.sources.tensorflow.convert.suppression_site import SuppressionSite
 from doctor_fixers.sources.tensorflow.detection.crops import KEEP_CROPS_INSIDE
 from doctor_fixers.sources.tensorflow.detection.opencv_layers import (
     CANDIDATES_PER_ROW,
@@ -48,12 +48,12 @@ def _declining() -> Iterator[None]:
 
 
 class TextGraph:
-    def __init__(self, frozen: Frozen, stages: Sequence[Stage], evidence: Evidence) -> None:
-        self._frozen, self._stages, self._evidence = frozen, stages, evidence
+    def __init__(self, frozen: Frozen, sites: Sequence[SuppressionSite], evidence: Evidence) -> None:
+        self._frozen, self._sites, self._evidence = frozen, sites, evidence
         self._session = evidence.subject.session
         ports = [Port(port.name, port.dtype, evidence.shapes[port.name]) for port in evidence.subject.inputs]
-        self._piece = frozen.with_shapes(ports).piece
-        key, name = next(iter(self._piece.inputs.items()))
+        self._network = frozen.with_shapes(ports).network
+        key, name = next(iter(self._network.inputs.items()))
         self._picture = Binding(key, node_of(name), TO_NCHW, dtype="float32")
 
     def companion(self, trial: Trial) -> tuple[dict[str, Any], dict[str, Path]]:
@@ -84,7 +84,7 @@ class TextGraph:
         except Unrepairable as reason:
             trial.note(what, str(reason))
             return
-        names = as_source_outputs(proto, self._stages[-1], self._first_class(roles))
+        names = as_source_outputs(proto, self._sites[-1], self._first_class(roles))
         write_graph(proto, folder, with_text_graph=not trial.goal.format)
         limit = "; ".join(self._limits("a box outside the picture keeps its row")) or None
         steps = (
@@ -106,17 +106,17 @@ class TextGraph:
     @cached_property
     def _layers(self) -> tuple[Any, tuple[int, ...]]:
         require(all(shape[:1] == (1,) for shape in self._evidence.shapes.values()), "it takes one picture at a time")
-        return in_opencv_layers(self._piece, self._stages, self._tracer(), self._session)
+        return in_opencv_layers(self._network, self._sites, self._tracer(), self._session)
 
     def _tracer(self) -> Tracer:
-        return Tracer(self._piece, self._evidence.search.feeds[0], self._session.worker("tensorflow"))
+        return Tracer(self._network, self._evidence.search.feeds[0], self._session.worker("tensorflow"))
 
     def _roles(self, trial: Trial) -> dict[str, str]:
         """Which of the last stage's results each of the source's outputs is."""
-        graph = Graph(self._piece.proto)
-        known = {port.name: role for role, port in self._stages[-1].outputs if role in (*_ROLES, "count")}
+        graph = GraphIndex(self._network.proto)
+        known = {port.name: role for role, port in self._sites[-1].outputs if role in (*_ROLES, "count")}
         roles = {}
-        for key, name in self._piece.outputs.items():
+        for key, name in self._network.outputs.items():
             read = {name, *(each for node in graph.upstream([name], known) for each in data_inputs(node))}
             roles[key] = [known[each] for each in read & known.keys()]
         if others := [key for key, found in roles.items() if len(found) != 1]:
@@ -127,20 +127,20 @@ class TextGraph:
 
     def _first_class(self, roles: dict[str, str]) -> float:
         """What the source adds to the stage's classes, which count from 0."""
-        inner = [port.name for role, port in self._stages[-1].outputs if role == "classes"]
-        outer = [self._piece.outputs[key] for key, role in roles.items() if role == "classes"]
+        inner = [port.name for role, port in self._sites[-1].outputs if role == "classes"]
+        outer = [self._network.outputs[key] for key, role in roles.items() if role == "classes"]
         values = self._tracer()([*inner, *outer])
         return float((values[outer[0]] - values[inner[0]]).max()) if outer else 0.0
 
     def _errors(self, candidate: Candidate, trial: Trial) -> list[float]:
         """One for each input that has objects."""
-        last, tolerance = self._stages[-1], self._evidence.tolerance
+        last, tolerance = self._sites[-1], self._evidence.tolerance
         tensors = {role: port.name for role, port in last.outputs if role in _ROLES}
         require(len(tensors) == len(_ROLES), "it needs the boxes, the scores and the classes among the outputs")
         trace, errors, toss_ups = self._tracer(), list[float](), 0
         for feeds in (self._evidence.proof(index).feeds for index in range(_MOST_BATCHES)):
             for feed, got in zip(feeds, candidate.run(trial.worker, feeds)[0], strict=True):
-                values = trace(tensors.values(), {name: feed[key] for key, name in self._piece.inputs.items()})
+                values = trace(tensors.values(), {name: feed[key] for key, name in self._network.inputs.items()})
                 want = {role: values[tensors[role]] for role in _ROLES}
                 found = errors_of(*_comparable(got[OUTPUT].reshape(-1, 7), want, last), tolerance)
                 error = max((found or {}).values(), default=0)
@@ -153,24 +153,24 @@ class TextGraph:
         raise Decline("a few of its rows differ on too many inputs")
 
     def _limits(self, if_clipped_late: str) -> list[str]:
-        stage = self._stages[-1]
-        limits = [if_clipped_late] if stage.clipping in ("after", "only") else []
-        if stage.classes > 1:
-            limits.append(f"only the best {CANDIDATES_PER_ROW * stage.total} boxes of each class take part")
-        if stage.classes > 1 and stage.per_class < stage.total:
-            limits.append(f"one class can have more than the source's {stage.per_class} rows")
+        site = self._sites[-1]
+        limits = [if_clipped_late] if site.clipping in ("after", "only") else []
+        if site.classes > 1:
+            limits.append(f"only the best {CANDIDATES_PER_ROW * site.total} boxes of each class take part")
+        if site.classes > 1 and site.per_class < site.total:
+            limits.append(f"one class can have more than the source's {site.per_class} rows")
         return limits
 
 
-def _comparable(rows: np.ndarray, want: Arrays, stage: Stage) -> tuple[Arrays, Arrays]:
+def _comparable(rows: np.ndarray, want: Arrays, site: SuppressionSite) -> tuple[Arrays, Arrays]:
     """OpenCV's rows in TensorFlow's form, after what its limits leave to the caller."""
     rows = rows[rows[:, 1] > 0]
-    is_full = len(rows) == stage.total
-    boxes = rows[:, [4, 3, 6, 5]] if stage.clipping == "never" else rows[:, [4, 3, 6, 5]].clip(0, 1)
+    is_full = len(rows) == site.total
+    boxes = rows[:, [4, 3, 6, 5]] if site.clipping == "never" else rows[:, [4, 3, 6, 5]].clip(0, 1)
     places = np.tril(rows[:, 1:2] == rows[:, 1]).sum(axis=1)
-    kept = (places <= stage.per_class) & ((boxes[:, 2:] > boxes[:, :2]).all(axis=1) | (stage.clipping == "only"))
+    kept = (places <= site.per_class) & ((boxes[:, 2:] > boxes[:, :2]).all(axis=1) | (site.clipping == "only"))
     got = {"scores": rows[kept, 2], "boxes": boxes[kept], "classes": rows[kept, 1] - 1}
     # TensorFlow fills the place of a dropped row from further down the list.
-    length = max(kept.sum(), 1) if is_full else stage.total
+    length = max(kept.sum(), 1) if is_full else site.total
     padded = {role: np.pad(v, [(0, length - len(v)), *[(0, 0)] * (v.ndim - 1)])[None] for role, v in got.items()}
     return padded, {role: value[:, :length] for role, value in want.items()}

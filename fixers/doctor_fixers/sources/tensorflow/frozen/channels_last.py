@@ -8,7 +8,7 @@ from doctor.formats.graphdef.graph import attr, tensor
 from doctor.ports import TO_NCHW, TO_NHWC
 from doctor.proof.candidate import Step
 from doctor_fixers.sources.tensorflow.frozen.edit import add_node, become, become_const
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 
 _LAYERS = (
     "Conv2D",
@@ -21,8 +21,8 @@ _LAYERS = (
 )
 
 
-def run_channels_last(piece: Piece) -> Iterator[Step]:
-    proto = piece.proto
+def run_channels_last(network: Network) -> Iterator[Step]:
+    proto = network.proto
     nodes = [node for node in proto.node if node.op in _LAYERS and attr(node, "data_format").s == b"NCHW"]
     for node in nodes:
         name, dtype = node.name, attr(node, "T")

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from doctor.formats.graphdef.graph import Graph, node_of, tensor
+from doctor.formats.graphdef.graph import GraphIndex, node_of, tensor
 from doctor.formats.tensorflow_protos import DTYPE_CODES, GraphDef, NodeDef
 from doctor.ports import Port
 
 
 def pruned(proto: Any, outputs: Iterable[str], keep: Iterable[str] = ()) -> Any:
     """A sorted copy with only what the outputs need. The tensors in `keep` stay, and come first."""
-    graph = Graph(proto)
+    graph = GraphIndex(proto)
     nodes = graph.upstream([*keep, *outputs])
     copy = GraphDef(node=nodes, versions=proto.versions)
     copy.library.function.extend(graph.functions_of(nodes).values())

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from doctor.formats.graphdef.graph import Graph, attr, const_array, data_inputs
+from doctor.formats.graphdef.graph import GraphIndex, attr, const_array, data_inputs
 from doctor.proof.candidate import Step
 from doctor_fixers.sources.tensorflow.frozen.edit import add_node, become, become_const
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 
 _ROUNDING = ("QuantizeV2", "Requantize", "QuantizeDownAndShrinkRange")
 # The float operator, its number of data operands, and the attributes that it keeps.
@@ -26,9 +26,9 @@ _FLOAT_TWINS = {
 }
 
 
-def compute_in_float(piece: Piece) -> Iterator[Step]:
-    graph = Graph(piece.proto)
-    nodes = [node for node in piece.proto.node if node.op in (*_FLOAT_TWINS, "QuantizedConcat")]
+def compute_in_float(network: Network) -> Iterator[Step]:
+    graph = GraphIndex(network.proto)
+    nodes = [node for node in network.proto.node if node.op in (*_FLOAT_TWINS, "QuantizedConcat")]
     for node in nodes:
         inputs = data_inputs(node)
         if node.op == "QuantizedConcat":
@@ -40,7 +40,7 @@ def compute_in_float(piece: Piece) -> Iterator[Step]:
         for position, name in enumerate(inputs[:tensors]):
             _dequantise(graph, name, inputs[count + 2 * position :][:2], attr(node, "mode").s or b"MIN_FIRST")
         if node.op in _ROUNDING:
-            _round(piece.proto, node, inputs, graph)
+            _round(network.proto, node, inputs, graph)
             continue
         kept = type(node)(attr={key: node.attr[key] for key in keys if key in node.attr}).attr
         become(node, op, inputs[:count], T="float32", **kept)
@@ -54,7 +54,7 @@ def compute_in_float(piece: Piece) -> Iterator[Step]:
         )
 
 
-def _round(proto: Any, node: Any, inputs: list[str], graph: Graph) -> None:
+def _round(proto: Any, node: Any, inputs: list[str], graph: GraphIndex) -> None:
     """Keep the rounding to 256 levels: a model that was tuned with it is further off without."""
     numbers = itertools.count()
 
@@ -82,7 +82,7 @@ def _round(proto: Any, node: Any, inputs: list[str], graph: Graph) -> None:
     become(node, "Mul", [levels, step], T="float32")
 
 
-def _dequantise(graph: Graph, name: str, bounds: list[str], mode: bytes) -> None:
+def _dequantise(graph: GraphIndex, name: str, bounds: list[str], mode: bytes) -> None:
     node = graph.producer(name)
     if node is None or node.op != "Const" or not (graph.dtype(name) or "").startswith("q"):
         return

@@ -24,22 +24,22 @@ _NOTES = ("_output_shapes", "_class", "_input_shapes", "_XlaMustCompile")
 
 
 @dataclass(frozen=True)
-class Piece:
+class Network:
     """A graph, with the user's names for its input and output tensors."""
 
     proto: Any
     inputs: dict[str, str]
     outputs: dict[str, str]
 
-    def pruned(self) -> "Piece":
-        return Piece(pruned(self.proto, self.outputs.values(), self.inputs.values()), self.inputs, self.outputs)
+    def pruned(self) -> "Network":
+        return Network(pruned(self.proto, self.outputs.values(), self.inputs.values()), self.inputs, self.outputs)
 
     @property
     def ends(self) -> list[str]:
         return [*self.inputs.values(), *self.outputs.values()]
 
 
-def cut(view: GraphView, ports: list[Port]) -> tuple[Piece, list[Step]]:
+def cut(view: GraphView, ports: list[Port]) -> tuple[Network, list[Step]]:
     """The user's graph with nothing changed but what feeding it would change."""
     graph = view.graph
     constants = {**view.settings, **view.pins}
@@ -82,9 +82,9 @@ def cut(view: GraphView, ports: list[Port]) -> tuple[Piece, list[Step]]:
     for node in every_node(proto):
         node.ClearField("device")
     inputs = {key: renamed[name] for key, name in view.inputs.items()}
-    return Piece(proto, inputs, {key: renamed.get(name, name) for key, name in view.outputs.items()}).pruned(), _steps(
-        view, len(nodes)
-    )
+    return Network(
+        proto, inputs, {key: renamed.get(name, name) for key, name in view.outputs.items()}
+    ).pruned(), _steps(view, len(nodes))
 
 
 def _steps(view: GraphView, kept: int) -> list[Step]:

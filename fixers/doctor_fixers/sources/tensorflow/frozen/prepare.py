@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from doctor.errors import RuntimeFailure, Unrepairable
-from doctor.formats.graphdef.graph import Graph, node_of
+from doctor.formats.graphdef.graph import GraphIndex, node_of
 from doctor.formats.tensorflow_protos import GraphDef, registered_operators
 from doctor.ports import Port, State
 from doctor.proof.candidate import Step
@@ -14,7 +14,7 @@ from doctor.runtimes.session import Worker
 from doctor.workers.screen import reaches_out
 from doctor_fixers.sources.tensorflow.frozen.channels_last import run_channels_last
 from doctor_fixers.sources.tensorflow.frozen.edit import become_placeholder, every_node
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 from doctor_fixers.sources.tensorflow.frozen.strip_training import (
     bypass_dropout,
     drop_side_effects,
@@ -26,50 +26,50 @@ from doctor_fixers.sources.tensorflow.frozen.variables import freeze
 
 @dataclass(frozen=True)
 class Frozen:
-    piece: Piece
+    network: Network
     steps: tuple[Step, ...] = ()
     states: tuple[State, ...] = ()
 
     def with_shapes(self, ports: list[Port]) -> "Frozen":
-        piece = self.piece.pruned()
-        nodes = Graph(piece.proto).nodes
+        network = self.network.pruned()
+        nodes = GraphIndex(network.proto).nodes
         for port in ports:
-            become_placeholder(nodes[node_of(piece.inputs[port.name])], port)
-        return replace(self, piece=piece)
+            become_placeholder(nodes[node_of(network.inputs[port.name])], port)
+        return replace(self, network=network)
 
 
-def prepare(cut: Piece, variables: Mapping[str, np.ndarray], worker: Worker) -> Frozen:
-    piece, steps, states = cut.pruned(), list[Step](), list[State]()
-    steps += take_decided_branches(piece)
-    piece = piece.pruned()
-    functions = Graph(piece.proto).functions
-    if any(node.op.endswith("PartitionedCall") or node.op in functions for node in piece.proto.node):
-        screen(piece)
+def prepare(cut: Network, variables: Mapping[str, np.ndarray], worker: Worker) -> Frozen:
+    network, steps, states = cut.pruned(), list[Step](), list[State]()
+    steps += take_decided_branches(network)
+    network = network.pruned()
+    functions = GraphIndex(network.proto).functions
+    if any(node.op.endswith("PartitionedCall") or node.op in functions for node in network.proto.node):
+        screen(network)
         try:
             inlined = worker.call(
                 "inline_functions",
-                graph=piece.proto.SerializeToString(),
-                keep=[*piece.ends, *variables.keys() & Graph(piece.proto).nodes],
+                graph=network.proto.SerializeToString(),
+                keep=[*network.ends, *variables.keys() & GraphIndex(network.proto).nodes],
             )
         except RuntimeFailure as failure:
             raise Unrepairable(f"TensorFlow cannot inline the graph's functions: {failure}") from failure
-        piece = replace(piece, proto=GraphDef.FromString(inlined)).pruned()
+        network = replace(network, proto=GraphDef.FromString(inlined)).pruned()
         steps.append(Step("inline-functions", "inlined function calls"))
     if variables:
-        piece, states = freeze(piece, variables)
+        network, states = freeze(network, variables)
         summary = f"froze {len(variables) - len(states)} variables" + (
             f", and made {len(states)} into states" if states else ""
         )
         steps.append(Step("freeze", summary))
     for fixer in (take_decided_branches, drop_side_effects, bypass_dropout, use_moving_statistics, run_channels_last):
-        steps += fixer(piece)
-    piece = piece.pruned()
-    screen(piece)
-    return Frozen(piece, tuple(steps), tuple(states))
+        steps += fixer(network)
+    network = network.pruned()
+    screen(network)
+    return Frozen(network, tuple(steps), tuple(states))
 
 
-def screen(piece: Piece) -> None:
-    for node in every_node(piece.proto):
+def screen(network: Network) -> None:
+    for node in every_node(network.proto):
         if reaches_out(node.op):
             advice = "cut the graph after it with --input"
             raise Unrepairable(
@@ -77,9 +77,9 @@ def screen(piece: Piece) -> None:
             )
 
 
-def unregistered(piece: Piece) -> Unrepairable | None:
-    known = registered_operators() | Graph(piece.proto).functions.keys()
-    for node in every_node(piece.proto):
+def unregistered(network: Network) -> Unrepairable | None:
+    known = registered_operators() | GraphIndex(network.proto).functions.keys()
+    for node in every_node(network.proto):
         if node.op not in known:
             advice = (
                 "cut the graph around it with --input or --output, or keep it with convert's --custom-ops or "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from doctor.errors import RuntimeFailure, UnreadableModel, Unrepairable
-from doctor.formats.graphdef.graph import VARIABLES, Graph, attr, const_array, data_inputs, node_of, tensor
+from doctor.formats.graphdef.graph import VARIABLES, GraphIndex, attr, const_array, data_inputs, node_of, tensor
 from doctor.formats.tensorflow_protos import DTYPE_CODES
 from doctor.ports import Port, State
 from doctor.runtimes.session import Worker
@@ -19,7 +19,7 @@ from doctor_fixers.sources.tensorflow.frozen.edit import (
     drop_control_inputs,
     rewire,
 )
-from doctor_fixers.sources.tensorflow.frozen.interface import Piece
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 
 _CALLS = {
     **dict.fromkeys(("While", "StatelessWhile"), ("T", 0, ("body", "cond"))),
@@ -29,9 +29,9 @@ _CALLS = {
 _ASSIGNS = ("Assign", "AssignVariableOp")
 
 
-def read_variables(whole: Graph, piece: Piece, prefix: Path | None, worker: Worker) -> dict[str, np.ndarray]:
+def read_variables(whole: GraphIndex, network: Network, prefix: Path | None, worker: Worker) -> dict[str, np.ndarray]:
     """The values of the piece's variables, by node name."""
-    names = [node.name for node in piece.proto.node if node.op in VARIABLES]
+    names = [node.name for node in network.proto.node if node.op in VARIABLES]
     if not names:
         return {}
     if prefix is None:
@@ -58,7 +58,7 @@ def read_variables(whole: Graph, piece: Piece, prefix: Path | None, worker: Work
     return values
 
 
-def _saved_as(graph: Graph) -> Iterator[tuple[str, tuple[str, str]]]:
+def _saved_as(graph: GraphIndex) -> Iterator[tuple[str, tuple[str, str]]]:
     """Each variable's key and slice in the checkpoint, from how the graph's saver is wired."""
     scopes: list[tuple[Mapping[str, Any], dict[str, str]]] = [(graph.nodes, {})]
     for call in graph.nodes.values():
@@ -82,12 +82,12 @@ def _saved_as(graph: Graph) -> Iterator[tuple[str, tuple[str, str]]]:
                     yield target, (keys.ravel()[index].decode(), (parts.ravel()[index] or b"").decode())
 
 
-def freeze(piece: Piece, values: Mapping[str, np.ndarray]) -> tuple[Piece, list[State]]:
+def freeze(network: Network, values: Mapping[str, np.ndarray]) -> tuple[Network, list[State]]:
     """Edits the piece's proto. A state's input and next value join the interface under the state's names."""
-    graph = Graph(piece.proto)
-    inputs, outputs, states = dict(piece.inputs), dict(piece.outputs), list[State]()
+    graph = GraphIndex(network.proto)
+    inputs, outputs, states = dict(network.inputs), dict(network.outputs), list[State]()
     owners = {name: name for name in values}
-    for node in piece.proto.node:
+    for node in network.proto.node:
         if (
             node.op == "Identity"
             and node.input
@@ -97,28 +97,28 @@ def freeze(piece: Piece, values: Mapping[str, np.ndarray]) -> tuple[Piece, list[
             owners[node.name] = owners[node_of(node.input[0])]
     writes = {
         owners[node_of(node.input[0])]: node
-        for node in piece.proto.node
+        for node in network.proto.node
         if node.op in _ASSIGNS and node_of(node.input[0]) in owners
     }
     for name, write in writes.items():
         written = data_inputs(write)[1]
         later = [
             read
-            for read in piece.proto.node
+            for read in network.proto.node
             if read.op == "ReadVariableOp" and owners.get(node_of(read.input[0])) == name
         ]
-        rewire(piece.proto, {tensor(read.name): written for read in later if write in graph.upstream([read.name])})
+        rewire(network.proto, {tensor(read.name): written for read in later if write in graph.upstream([read.name])})
         state = State(f"state_{len(states)}", values[name].shape, values[name].dtype.name, f"next_state_{len(states)}")
         inputs[state.name], outputs[state.next] = _as_state(
-            piece.proto, graph.nodes[name], values[name], written, state
+            network.proto, graph.nodes[name], values[name], written, state
         )
         become(write, "Identity", [written], T=state.dtype)
         states.append(state)
     for name in [name for name in values if name not in writes and name in graph.nodes]:
         become_const(graph.nodes[name], values[name])
-    _retype(piece.proto.node, {name: array.dtype.name for name, array in values.items()}, graph)
-    drop_control_inputs(piece.proto, {write.name for write in writes.values()})
-    return Piece(piece.proto, inputs, outputs), states
+    _retype(network.proto.node, {name: array.dtype.name for name, array in values.items()}, graph)
+    drop_control_inputs(network.proto, {write.name for write in writes.values()})
+    return Network(network.proto, inputs, outputs), states
 
 
 def _as_state(proto: Any, variable: Any, initial: np.ndarray, written: str, state: State) -> tuple[str, str]:
@@ -136,7 +136,7 @@ def _as_state(proto: Any, variable: Any, initial: np.ndarray, written: str, stat
     )
 
 
-def _retype(nodes: Any, dtypes: dict[str, str], graph: Graph) -> None:
+def _retype(nodes: Any, dtypes: dict[str, str], graph: GraphIndex) -> None:
     """What carried a variable's handle now carries its value. `dtypes` is by node name or, past a loop, by tensor."""
 
     def carried(reference: str) -> str | None:
@@ -178,7 +178,7 @@ def _retype(nodes: Any, dtypes: dict[str, str], graph: Graph) -> None:
         node.input[:] = [name.replace(":value:", ":output:") if node_of(name) in done else name for name in node.input]
 
 
-def _retype_call(node: Any, key: str, bodies: tuple[str, ...], handles: dict[int, str], graph: Graph) -> None:
+def _retype_call(node: Any, key: str, bodies: tuple[str, ...], handles: dict[int, str], graph: GraphIndex) -> None:
     for index, dtype in handles.items():
         node.attr[key].list.type[index] = DTYPE_CODES[dtype]
         if index < len(shapes := attr(node, "output_shapes").list.shape) and key == "T":
