@@ -67,6 +67,8 @@ class Search:
         self.check_deadline = check_deadline
         self._open: list[Any] = []
         self._inner: Search | None = None
+        # For each node that is being planned: the lowerings with a limit that its current option has needed.
+        self._limiting: dict[Any, list[Lowering]] = {}
 
     @property
     def steps(self) -> list[Step]:
@@ -139,6 +141,7 @@ class Search:
         tried, incoherent = [], []
         inside: Stuck | None = None
         for lowering in self.options(node):
+            self._limiting[node.signature] = []
             try:
                 with origin(node.origin):
                     lowered = self.settle(replace(piece, outputs=lowering.apply(alone)), inputs)
@@ -154,7 +157,7 @@ class Search:
             if not self.probing:
                 return lowering
             if (result := probe(self.backend, lowered, inputs, expected, _PIECE_SLACK * self.tolerance)).works:
-                return lowering
+                return self._shortcut(node, known) or lowering
             tried.append(f"{lowering.id}: {result}")
             near += [(error, lowering) for error in result.errors.values()]
             incoherent.append((lowering, lowered))
@@ -165,6 +168,17 @@ class Search:
             (lowering for lowering, lowered in incoherent[:2] if self._mends(lowered, inputs, expected)), None
         )
         return mended or Failure(outcome, tuple(tried), inside)
+
+    def _shortcut(self, node: Node, known: Known | None) -> Lowering | None:
+        """An exact lowering whose own nodes needed a limit has gained nothing, if that limit alone mends the node."""
+        piece, alone, inputs, expected = _alone(node, known)
+        needed = self._limiting[node.signature].copy()
+        for lowering in (option for option in self.options(node) if option in needed):
+            with contextlib.suppress(Decline, Stuck, RuntimeFailure), origin(node.origin):
+                lowered = self.settle(replace(piece, outputs=lowering.apply(alone)), inputs)
+                if probe(self.backend, lowered, inputs, expected, _PIECE_SLACK * self.tolerance).works:
+                    return lowering
+        return None
 
     def _mends(self, piece: Graph, inputs: Known | None, expected: list[Any]) -> bool:
         """Whether a lowering whose nodes work alone can be made to work as a whole."""
@@ -222,6 +236,8 @@ class Search:
                 return remake(replace(node, tags=node.tags | {f"unlike {len(node.tags)}"}))
             if not self._open:
                 self.applied.setdefault((plan.id, plan.summary, plan.gives_up(node)), {})[node.origin] = None
+            elif not plan.is_exact(node):
+                self._limiting[self._open[-1]].append(plan)
             return results
 
         for _ in range(_MOST_DEPTH):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from doctor_fixers.onnx.build import make, op
+from doctor_fixers.onnx.choices import too_new_choice
 from doctor_fixers.onnx.graph import (
     DETECTION_LAYER,
     NEWEST,
@@ -36,6 +37,11 @@ _MOVED: dict[str, tuple[int, tuple[str | None, ...]]] = {
     "Unsqueeze": (13, ("axes",)),
 } | {f"Reduce{kind}": (18, ("axes",)) for kind in _REDUCTIONS}
 _FLOAT_ATTRIBUTES = ("min", "max", "value")
+# The opset that brought these attributes, and what the operator did until then, which is not their default.
+_IMPLIED: dict[str, tuple[int, dict[str, Any]]] = {
+    "HammingWindow": (29, {"alpha": float(np.float32(25 / 46)), "beta": float(np.float32(21 / 46))}),
+    "RoiAlign": (16, {"coordinate_transformation_mode": "output_half_pixel"}),
+}
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 _OBSOLETE = ("consumed_inputs", "is_test", "spatial", "output_sequence", "broadcast")
 
@@ -63,8 +69,8 @@ def upgrade(name: str, inputs: Inputs, attrs: dict[str, Any], outputs: Sequence[
         name = "ScatterElements"
     elif name == "GridSample":
         attrs["mode"] = _GRID_MODES.get(attrs.get("mode", ""), attrs.get("mode"))
-    elif name == "RoiAlign" and opset < 16:
-        attrs.setdefault("coordinate_transformation_mode", "output_half_pixel")
+    elif name in _IMPLIED:
+        attrs = _implied(name, opset) | attrs
     elif name == "Upsample" or (name == "Resize" and len(inputs) == 2):
         return [_old_resize(inputs, attrs)]
     elif name == "Resize":
@@ -77,6 +83,11 @@ def upgrade(name: str, inputs: Inputs, attrs: dict[str, Any], outputs: Sequence[
         rows = make(name, [op.Flatten(inputs[0], axis=attrs["axis"])], {"axis": 1})[0]
         return [op.Reshape(rows, op.Shape(inputs[0]))]
     return make(name, inputs, attrs, outputs)
+
+
+def _implied(name: str, opset: int) -> dict[str, Any]:
+    since, attrs = _IMPLIED[name]
+    return attrs if opset < since else {}
 
 
 def _old_resize(inputs: Inputs, attrs: dict[str, Any]) -> Value:
@@ -111,6 +122,8 @@ def downgrade(node: Node, opset: int) -> tuple[str, Inputs, dict[str, Any]]:
     if not (schema := schema_of(name, opset)) or schema.deprecated:
         raise Decline(f"opset {opset} has no {name}")
     _check_types(node, opset)
+    if reason := too_new_choice(node, opset):
+        raise Decline(reason)
     since, keys = _MOVED.get(name, (0, ()))
     if opset < since:
         attrs |= {"axis": -2} if name == "DFT" else {}
@@ -122,10 +135,10 @@ def downgrade(node: Node, opset: int) -> tuple[str, Inputs, dict[str, Any]]:
         attrs.pop("num_outputs", None)
     elif name == "GridSample" and opset < 20:
         attrs["mode"] = {new: old for old, new in _GRID_MODES.items()}.get(node.attr("mode"), "nearest")
-    elif name == "RoiAlign" and opset < 16:
-        if node.attr("coordinate_transformation_mode") != "output_half_pixel":
-            raise Decline(f"opset {opset} has no half-pixel RoiAlign")
-        del attrs["coordinate_transformation_mode"]
+    elif name in _IMPLIED:
+        for key, content in _implied(name, opset).items():
+            if attrs.pop(key, None) != content:
+                raise Decline(f"at opset {opset}, {name} always has `{key}` = {content}")
     elif name in _SOFTMAXES and opset < 13:
         attrs["axis"] = node.attr("axis")
         if not _is_last(node[0], attrs["axis"]):

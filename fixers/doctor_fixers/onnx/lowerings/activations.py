@@ -3,9 +3,12 @@
 import math
 
 from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.domains import OPENVINO
 from doctor_fixers.onnx.graph import Node, Value
 from doctor_fixers.onnx.lowering import lowering
-from doctor_fixers.onnx.shaping import cast, require
+from doctor_fixers.onnx.shaping import cast, require, reshape
+
+_QUICK_GELU_ALPHA = 1.702
 
 
 def _negative_part(x: Value) -> Value:
@@ -56,10 +59,17 @@ def hard_swish(node: Node) -> Results:
     return node[0] * op.HardSigmoid(node[0], alpha=1 / 6, beta=0.5)
 
 
-@lowering("Swish", "QuickGelu")
+@lowering("Swish", "com.microsoft:QuickGelu")
 def swish(node: Node) -> Results:
     """Swish as x * Sigmoid(alpha * x)."""
-    return node[0] * op.Sigmoid(node[0] * node.attr("alpha", 1.702))
+    return node[0] * op.Sigmoid(node[0] * node.attr("alpha", _QUICK_GELU_ALPHA))
+
+
+@lowering("Swish", domain=OPENVINO)
+def openvino_swish(node: Node) -> Results:
+    """OpenVINO's Swish as x * Sigmoid(beta * x)."""
+    beta = reshape(node[1], []) if node.input(1) else 1
+    return node[0] * op.Sigmoid(node[0] * beta)
 
 
 @lowering("Mish")
@@ -68,7 +78,7 @@ def mish(node: Node) -> Results:
     return node[0] * op.Tanh(op.Softplus(node[0]))
 
 
-@lowering("Gelu", "BiasGelu", "FastGelu")
+@lowering("Gelu", "com.microsoft:Gelu", "com.microsoft:BiasGelu", "com.microsoft:FastGelu")
 def gelu(node: Node) -> Results:
     """Gelu from Erf, or from Tanh where the model asks for that approximation."""
     x = node[0] + node[1] if node.input(1) else node[0]

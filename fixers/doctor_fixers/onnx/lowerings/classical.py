@@ -3,6 +3,7 @@
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.domains import CLASSICAL
 from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import as_float, cast, indicator, require, reshape, with_rank
@@ -26,19 +27,24 @@ def best_label(scores: Value, labels: list[int] | None) -> Value:
     return index if labels == list(range(len(labels or []))) else op.Gather(constant(labels, np.int64), index)
 
 
-@lowering("ZipMap", limit="class probabilities come as a matrix, not as a list of maps")
+@lowering(
+    "ZipMap",
+    limit="class probabilities come as a matrix, not as a list of maps",
+    domain=CLASSICAL,
+    ignores=["classlabels_int64s", "classlabels_strings"],
+)
 def drop_zip_map(node: Node) -> Results:
     """Return the probabilities that ZipMap would have put in maps."""
     return node[0]
 
 
-@lowering("Scaler")
+@lowering("Scaler", domain=CLASSICAL)
 def scaler(node: Node) -> Results:
     """Scaler as a subtraction and a product."""
     return (as_float(node[0]) - node.attr("offset", 0)) * node.attr("scale", 1)
 
 
-@lowering("Normalizer")
+@lowering("Normalizer", domain=CLASSICAL)
 def normalizer(node: Node) -> Results:
     """Normalizer from a reduction."""
     x = as_float(node[0])
@@ -46,13 +52,13 @@ def normalizer(node: Node) -> Results:
     return x / (norm + indicator(op.Equal(norm, 0)))
 
 
-@lowering("Binarizer")
+@lowering("Binarizer", domain=CLASSICAL)
 def binarizer(node: Node) -> Results:
     """Binarizer as a comparison."""
     return cast(op.Greater(node[0], node.attr("threshold")), node[0].dtype)
 
 
-@lowering("Imputer")
+@lowering("Imputer", domain=CLASSICAL, ignores=["replaced_value_int64"])
 def imputer(node: Node) -> Results:
     """Imputer as Where."""
     require(node[0].is_float)
@@ -64,13 +70,13 @@ def imputer(node: Node) -> Results:
     )
 
 
-@lowering("ArrayFeatureExtractor")
+@lowering("ArrayFeatureExtractor", domain=CLASSICAL)
 def feature_extractor(node: Node) -> Results:
     """ArrayFeatureExtractor as Gather."""
     return op.Gather(with_rank(node[0], 2), reshape(node[1], [-1]), axis=-1)
 
 
-@lowering("LinearRegressor", "LinearClassifier")
+@lowering("LinearRegressor", "LinearClassifier", domain=CLASSICAL, ignores=["multi_class", "targets"])
 def linear_model(node: Node) -> Results:
     """A linear model as MatMul."""
     x = as_float(with_rank(node[0], 2))

@@ -137,7 +137,7 @@ def transposed_by_spreading(node: Node) -> Results:
     )
 
 
-@lowering(*_POOLS, stage=Stage.GENERIC)
+@lowering(*_POOLS, stage=Stage.GENERIC, ignores=["ceil_mode", "storage_order"])
 def pool_by_slices(node: Node) -> Results:
     """A pool as the maximum or the sum of shifted slices."""
     require(len(node.outputs) == 1 and node[0].is_float)
@@ -166,7 +166,7 @@ def pool_with_positions(node: Node) -> Results:
     return [largest, exact_cast(size - found, np.int64)]
 
 
-@lowering("AveragePool")
+@lowering("AveragePool", ignores=["ceil_mode"])
 def average_by_convolution(node: Node) -> Results:
     """AveragePool as a depthwise convolution."""
     kernel, strides, dilations, pads = geometry(node)

@@ -22,7 +22,7 @@ def fold_constants(node: Node) -> Results:
     return fold(node, list(node.outputs)) if schema_of(node.op) and not node.bodies else None
 
 
-@lowering(ANY, stage=Stage.LIMITING)
+@lowering(ANY, stage=Stage.LAST_RESORT)
 def expand_definition(node: Node) -> Results:
     """An operator as the function that ONNX defines it by."""
     if not (schema := schema_of(node.op)) or node.bodies:

@@ -12,6 +12,7 @@ from doctor_fixers.onnx.protos import type_string
 from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, require
 
 _NOT_NUMERIC = ("Cast", "BitCast", "BitShift", "Shape", "Size")
+_WIDE_INTEGERS = (np.int32, np.uint32, np.int64, np.uint64)
 _WHOLE_LIMIT = "whole numbers are exact up to 16,777,216"
 
 
@@ -53,11 +54,11 @@ def narrow_float64(node: Node) -> Results:
 
 
 def _whole_limit(node: Node) -> str | None:
-    wide = any(value.dtype.kind in "iu" and value.dtype.itemsize > 2 for value in node.variables)
+    wide = any(value.dtype in _WIDE_INTEGERS for value in node.variables)
     return f"integers are computed in float32: {_WHOLE_LIMIT}" if wide else None
 
 
-@lowering(ANY, stage=Stage.LIMITING, limit="int64 is computed in int32: values must fit in 32 bits")
+@lowering(ANY, stage=Stage.LAST_RESORT, limit="int64 is computed in int32: values must fit in 32 bits")
 def narrow_int64(node: Node) -> Results:
     """Compute int64 in int32."""
     require(any(value.dtype == np.int64 for value in node.variables))
@@ -75,7 +76,7 @@ def integers_in_float32(node: Node) -> Results:
     return _restored(node, results)
 
 
-@lowering("Cast")
+@lowering("Cast", ignores=["to"])
 def cast_by_arithmetic(node: Node) -> Results:
     """A cast that rounds in arithmetic, for runtimes whose Cast only relabels."""
     require(EXACT not in node.tags and not node.output.is_float and node.output.dtype.kind != "O")
@@ -84,7 +85,7 @@ def cast_by_arithmetic(node: Node) -> Results:
     return exact_cast(truncated(as_float(node[0])) if node[0].is_float else as_float(node[0]), node.output.dtype)
 
 
-@lowering("Cast", stage=Stage.GENERIC)
+@lowering("Cast", stage=Stage.GENERIC, ignores=["to"])
 def cast_in_two_steps(node: Node) -> Results:
     """A cast by way of int32."""
     require(np.int32 not in (node[0].dtype, node.output.dtype) and not (node[0].is_float and node.output.is_float))

@@ -5,12 +5,16 @@ import math
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, make, op
+from doctor_fixers.onnx.domains import MICROSOFT, STANDARD
 from doctor_fixers.onnx.graph import Node, Value
 from doctor_fixers.onnx.lowering import lowering
+from doctor_fixers.onnx.opsets import upgrade
 from doctor_fixers.onnx.shaping import as_float, move_axis, part, require, reshape
 
+_ADOPTED_BY_OPSET = 16
 
-@lowering("FusedConv", "FusedGemm")
+
+@lowering("FusedConv", "FusedGemm", domain=MICROSOFT)
 def unfuse_activation(node: Node) -> Results:
     """A fused layer as the layer and its activation."""
     plain = {key: content for key, content in node.attrs.items() if not key.startswith("activation")}
@@ -25,10 +29,15 @@ def unfuse_activation(node: Node) -> Results:
     return make(activation, [value], attrs) if activation else value
 
 
-@lowering("Attention", "MultiHeadAttention")
+@lowering(
+    "Attention",
+    "MultiHeadAttention",
+    domain=MICROSOFT,
+    ignores=["mask_filter_value", "past_present_share_buffer", "rotary_embedding_dim"],
+)
 def unfuse_attention(node: Node) -> Results:
     """ONNX Runtime's attention, without a cache, as products and Softmax."""
-    require(":" in node.op and len(node.outputs) == 1 and not node.attr("do_rotary") and not any(node.inputs[6:]))
+    require(len(node.outputs) == 1 and not node.attr("do_rotary") and not any(node.inputs[6:]))
     heads = node.attr("num_heads")
     if node.name == "Attention":
         require(not node.input(4))
@@ -58,13 +67,19 @@ def unfuse_attention(node: Node) -> Results:
     return reshape(move_axis(op.Softmax(scores, axis=3) @ value, 1, 2), [batch, queries, -1])
 
 
-@lowering("ImageScaler")
+@lowering("GatherND", "GridSample", "Trilu", domain=MICROSOFT)
+def adopted_operator(node: Node) -> Results:
+    """An operator of ONNX Runtime's as the standard one that it became."""
+    return upgrade(node.name, list(node.inputs), dict(node.attrs), node.outputs, _ADOPTED_BY_OPSET)
+
+
+@lowering("ImageScaler", domain=STANDARD)
 def image_scaler(node: Node) -> Results:
     """The withdrawn ImageScaler as a product and a sum."""
     return node[0] * node.attr("scale", 1) + np.reshape(node.attr("bias", [0]), (1, -1, 1, 1))
 
 
-@lowering("Affine", "Scale", "ScaledTanh", "ParametricSoftplus")
+@lowering("Affine", "Scale", "ScaledTanh", "ParametricSoftplus", domain=STANDARD)
 def withdrawn_activation(node: Node) -> Results:
     """A withdrawn activation in standard operators."""
     alpha = node.attr("alpha", node.attr("scale", 1))
@@ -73,7 +88,7 @@ def withdrawn_activation(node: Node) -> Results:
     return (op.Tanh if node.name == "ScaledTanh" else op.Softplus)(node[0] * node.attr("beta", 1)) * alpha
 
 
-@lowering("Crop")
+@lowering("Crop", domain=STANDARD)
 def crop(node: Node) -> Results:
     """The withdrawn Crop as Slice."""
     left, top, right, bottom = node.attr("border")

@@ -1,6 +1,7 @@
 """Normalisations from means."""
 
 from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.domains import MICROSOFT, STANDARD
 from doctor_fixers.onnx.graph import Node, Value
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import per_channel, reshape
@@ -13,14 +14,16 @@ def _standardised(x: Value, axes: list[int], epsilon: float, centre: bool = True
     return centred / deviation, mean, op.Reciprocal(deviation)
 
 
-@lowering("BatchNormalization")
+@lowering("BatchNormalization", ignores=["momentum"])
 def batch_norm(node: Node) -> Results:
     """BatchNormalization as a scale and a shift."""
     scale = node[1] / op.Sqrt(node[4] + node.attr("epsilon"))
     return node[0] * per_channel(scale, node[0].rank) + per_channel(node[2] - node[3] * scale, node[0].rank)
 
 
-@lowering("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+@lowering(
+    "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", domain=STANDARD, ignores=["stash_type"]
+)
 def layer_norm(node: Node) -> Results:
     """Layer normalisation from means."""
     axis = node.attr("axis", -1)
@@ -31,7 +34,7 @@ def layer_norm(node: Node) -> Results:
     return [result, mean, inverse] if centre else [result, inverse]
 
 
-@lowering("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+@lowering("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_layer_norm(node: Node) -> Results:
     """A fused residual and layer normalisation, taken apart."""
     centre = node.name == "SkipLayerNormalization"
@@ -71,6 +74,6 @@ def lp_norm(node: Node) -> Results:
 @lowering("MeanVarianceNormalization")
 def mean_variance_norm(node: Node) -> Results:
     """MeanVarianceNormalization from centred values."""
-    axes = list(node.attr("axes"))
+    axes = list(node.attr("axes")) or list(range(node[0].rank))
     centred = node[0] - op.ReduceMean(node[0], axes)
-    return centred / (op.Sqrt(op.ReduceMean(centred * centred, axes)) + 1e-9)
+    return centred / (op.Sqrt(op.ReduceMean(centred * centred, axes)) + node.attr("epsilon"))

@@ -17,7 +17,7 @@ def _flipped(value: Value, flip: int = 1) -> Value:
     return move_axis(value, -1, -2) if flip else value
 
 
-@lowering("Gemm", "FusedMatMul")
+@lowering("Gemm", "com.microsoft:FusedMatMul", ignores=["beta"])
 def gemm_as_matmul(node: Node) -> Results:
     """Gemm as MatMul and Add."""
     require(not node.attr("transBatchA") and not node.attr("transBatchB"))
@@ -56,7 +56,7 @@ def matmul_batch_by_batch(node: Node) -> Results:
     return stack([item(node[0], 0, index) @ item(node[1], 0, index) for index in range(node[0].dims[0])], 0)
 
 
-@lowering("MatMul", stage=Stage.LIMITING)
+@lowering("MatMul", stage=Stage.LAST_RESORT)
 def matmul_by_summing(node: Node) -> Results:
     """MatMul as a broadcast product and a sum."""
     require(node[0].rank > 1 and node[1].rank > 1 and node[1].const is None)

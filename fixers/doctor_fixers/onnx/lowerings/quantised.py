@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, make, op
+from doctor_fixers.onnx.domains import MICROSOFT
 from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import Stage, lowering
 from doctor_fixers.onnx.protos import dtype_of
@@ -42,14 +43,19 @@ def _requantised(real: Value, scale: Value, zero: Value | None, like: Value) -> 
     return _rounded(real / reshape(scale, []), zero and as_float(reshape(zero, [])), (zero or like).dtype)
 
 
-@lowering("DequantizeLinear", limit=lambda node: _GROWS if node[0].const is not None and node[0].rank > 1 else None)
+def _grows_if_weights(node: Node) -> str | None:
+    return _GROWS if node[0].const is not None and node[0].rank > 1 else None
+
+
+@lowering("DequantizeLinear", "com.microsoft:DequantizeLinear", cost=_grows_if_weights)
 def dequantize(node: Node) -> Results:
     """DequantizeLinear as a subtraction and a product."""
     axis, block = node.attr("axis", 1), node.attr("block_size", 0)
-    return cast(_centred(node[0], node.input(2), axis, block) * _spread(node[1], node[0], axis, block), node[1].dtype)
+    real = _centred(node[0], node.input(2), axis, block) * _spread(node[1], node[0], axis, block)
+    return cast(real, dtype_of(node.attr("output_dtype", 0)) or node[1].dtype)
 
 
-@lowering("QuantizeLinear")
+@lowering("QuantizeLinear", "com.microsoft:QuantizeLinear", ignores=["output_dtype", "saturate"])
 def quantize(node: Node) -> Results:
     """QuantizeLinear as a division, rounding and clipping."""
     axis, block, zero = node.attr("axis", 1), node.attr("block_size", 0), node.input(2)
@@ -78,7 +84,7 @@ def unsigned_weights(node: Node) -> Results:
     return op.ConvInteger(node[0], constant(weights), node.input(2), constant(zero), **node.attrs)
 
 
-@lowering("MatMulInteger", "ConvInteger", stage=Stage.GENERIC, limit=_GROWS)
+@lowering("MatMulInteger", "ConvInteger", stage=Stage.GENERIC, cost=_GROWS)
 def integer_product_in_float(node: Node) -> Results:
     """An integer product or convolution in float32."""
     if node.op == "ConvInteger":
@@ -88,13 +94,14 @@ def integer_product_in_float(node: Node) -> Results:
     return exact_cast(_centred(node[0], node.input(2), -2) @ _centred(node[1], node.input(3), -1), np.int32)
 
 
-@lowering("QLinearConv", "QLinearMatMul", "QGemm", limit=_GROWS)
+@lowering("QLinearConv", "QLinearMatMul", "com.microsoft:QLinearConv", "com.microsoft:QGemm", cost=_GROWS)
 def linear_layer_in_float(node: Node) -> Results:
     """A quantised layer in float32, rounded as before."""
     x = _centred(node[0], node.input(2))
     if node.name == "QLinearConv":
         require(not node.attr("channels_last"))
-        total = op.Conv(x, _centred(node[3], node[5], 0), node.input(8) and as_float(node[8]), **node.attrs)
+        attrs = {**node.attrs, "channels_last": None}
+        total = op.Conv(x, _centred(node[3], node[5], 0), node.input(8) and as_float(node[8]), **attrs)
     elif node.name == "QGemm":
         weights = _centred(node[3], node.input(5), 0 if node.attr("transB") else 1)
         total = op.Gemm(x, weights, node.input(6) and as_float(node[6]), **node.attrs, beta=node.attr("alpha", 1))
@@ -109,14 +116,21 @@ def linear_layer_in_float(node: Node) -> Results:
     )
 
 
-@lowering("QLinearAdd", "QLinearMul")
+@lowering("QLinearAdd", "QLinearMul", domain=MICROSOFT)
 def quantised_arithmetic(node: Node) -> Results:
     """Quantised arithmetic in float32, rounded as before."""
     real = make(node.name.removeprefix("QLinear"), [_real(node, 0), _real(node, 3)])[0]
     return _requantised(real, node[6], node.input(7), node[0])
 
 
-@lowering("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", "QLinearGlobalAveragePool", "QLinearAveragePool")
+@lowering(
+    "QLinearSigmoid",
+    "QLinearLeakyRelu",
+    "QLinearSoftmax",
+    "QLinearGlobalAveragePool",
+    "QLinearAveragePool",
+    domain=MICROSOFT,
+)
 def quantised_function(node: Node) -> Results:
     """A quantised activation or pool in float32, rounded as before."""
     require(not node.attr("channels_last"))
@@ -126,14 +140,14 @@ def quantised_function(node: Node) -> Results:
     )
 
 
-@lowering("QLinearConcat")
+@lowering("QLinearConcat", domain=MICROSOFT)
 def quantised_concat(node: Node) -> Results:
     """A quantised Concat in float32, rounded as before."""
     parts = [_real(node, first) for first in range(2, len(node.inputs), 3)]
     return _requantised(op.Concat(*parts, axis=node.attr("axis")), node[0], node[1], node[2])
 
 
-@lowering("DynamicQuantizeMatMul", "MatMulIntegerToFloat", limit=_GROWS)
+@lowering("DynamicQuantizeMatMul", "MatMulIntegerToFloat", cost=_GROWS, domain=MICROSOFT)
 def fused_integer_product(node: Node) -> Results:
     """A fused quantised product, taken apart."""
     if node.name == "DynamicQuantizeMatMul":
@@ -146,11 +160,11 @@ def fused_integer_product(node: Node) -> Results:
     return product + bias if bias else product
 
 
-@lowering("MatMulNBits", limit=_GROWS)
+@lowering("MatMulNBits", cost=_GROWS, domain=MICROSOFT, ignores=["accuracy_level"])
 def unpack_weights(node: Node) -> Results:
     """MatMulNBits as MatMul with its weights unpacked."""
     rows, depth, bits, block = (node.attr(key, 4) for key in ("N", "K", "bits", "block_size"))
-    require(bits in (2, 4, 8) and not node.input(4))
+    require(bits in (2, 4, 8) and not node.input(4) and not node.attr("weight_prepacked"))
 
     def unpacked(packed: np.ndarray) -> np.ndarray:
         fields = packed.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
@@ -166,7 +180,7 @@ def unpack_weights(node: Node) -> Results:
     return node[0] @ weights.T + node[5] if node.input(5) else node[0] @ weights.T
 
 
-@lowering("DynamicQuantizeLSTM", limit=_GROWS)
+@lowering("DynamicQuantizeLSTM", cost=_GROWS, domain=MICROSOFT)
 def lstm_in_float(node: Node) -> Results:
     """A dynamically quantised LSTM with float weights."""
 

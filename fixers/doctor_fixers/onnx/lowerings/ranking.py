@@ -32,7 +32,7 @@ def _first_largest(rows: Value, last: bool = False) -> Value:
     return length - op.ReduceMax(is_largest * np.arange(length, 0, -1)[None], [1])
 
 
-@lowering("ArgMax", "ArgMin", stage=Stage.GENERIC)
+@lowering("ArgMax", "ArgMin", stage=Stage.GENERIC, ignores=["keepdims"])
 def arg_max(node: Node) -> Results:
     """ArgMax from ReduceMax and a comparison."""
     require(node[0].rank == 2 and node.attr("axis") == 1 and node[0].is_float)
@@ -48,7 +48,7 @@ def hardmax(node: Node) -> Results:
     return cast(op.Equal(as_float(op.ArgMax(node[0], axis=axis)), positions), node[0].dtype)
 
 
-@lowering("TopK", stage=Stage.GENERIC, limit=ONLY_OPENCV)
+@lowering("TopK", stage=Stage.GENERIC, cost=ONLY_OPENCV, ignores=["sorted"])
 def top_k_in_detection_layer(node: Node) -> Results:
     """TopK of a long row in OpenCV's DetectionOutput layer."""
     rows, count = node[0], node[1].ints[0]
@@ -59,7 +59,7 @@ def top_k_in_detection_layer(node: Node) -> Results:
     return [reshape(values, node.output.dims) * sign, exact_cast(reshape(places, node.output.dims), np.int64)]
 
 
-@lowering("TopK", stage=Stage.GENERIC)
+@lowering("TopK", stage=Stage.GENERIC, ignores=["sorted"])
 def top_k_by_picking(node: Node) -> Results:
     """TopK by taking the maximum, k times."""
     rows, count = node[0], node[1].ints[0]
@@ -75,7 +75,7 @@ def top_k_by_picking(node: Node) -> Results:
     return [op.Concat(*values, axis=1) * sign, exact_cast(op.Concat(*indices, axis=1), np.int64)]
 
 
-@lowering("TopK", stage=Stage.GENERIC)
+@lowering("TopK", stage=Stage.GENERIC, ignores=["sorted"])
 def top_k_by_counting(node: Node) -> Results:
     """TopK by counting, for each value, those that come before it."""
     rows, count = node[0], node[1].ints[0]

@@ -16,7 +16,7 @@ _PARAMETERS = {"Affine": 2, "ScaledTanh": 2, "HardSigmoid": 2, "LeakyRelu": 1, "
 _NODES_PER_STEP = 20
 
 
-@lowering("LSTM", "GRU", "RNN")
+@lowering("LSTM", "GRU", "RNN", ignores=["hidden_size"])
 def unroll_recurrence(node: Node) -> Results:
     """A recurrent layer unrolled into products and activations."""
     batch_first = node.attr("layout")

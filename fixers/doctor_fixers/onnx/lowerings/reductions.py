@@ -9,6 +9,9 @@ from doctor_fixers.onnx.graph import Node, Value
 from doctor_fixers.onnx.lowering import Stage, lowering
 from doctor_fixers.onnx.shaping import REDUCTIONS, affordable, along, part, require, reshape
 
+# The shape of the node's output already says what these do.
+_IN_THE_SHAPE = ["keepdims", "noop_with_empty_axes"]
+
 
 def _axes(node: Node) -> list[int]:
     given = node[1].ints if node.input(1) else []
@@ -44,7 +47,7 @@ def reduce_by_sum(node: Node) -> Results:
     return op.Sqrt(summed) if node.op == "ReduceL2" else summed
 
 
-@lowering(*REDUCTIONS)
+@lowering(*REDUCTIONS, ignores=_IN_THE_SHAPE)
 def reduce_rows(node: Node) -> Results:
     """A reduction over the rows of a matrix."""
     rows = _rows(node)
@@ -54,7 +57,7 @@ def reduce_rows(node: Node) -> Results:
     return reshape(make(node.op, [rows, [1]])[0], node.output.dims)
 
 
-@lowering("ReduceSum", "ReduceMean", stage=Stage.GENERIC)
+@lowering("ReduceSum", "ReduceMean", stage=Stage.GENERIC, ignores=_IN_THE_SHAPE)
 def sum_by_product(node: Node) -> Results:
     """A sum as a product with a column of ones."""
     require(node[0].is_float)
@@ -63,7 +66,7 @@ def sum_by_product(node: Node) -> Results:
     return reshape(rows @ weights, node.output.dims)
 
 
-@lowering("ReduceMax", "ReduceMin", "ReduceProd", stage=Stage.GENERIC)
+@lowering("ReduceMax", "ReduceMin", "ReduceProd", stage=Stage.GENERIC, ignores=_IN_THE_SHAPE)
 def reduce_by_halving(node: Node) -> Results:
     """A reduction by combining halves."""
     name, rows = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul"}[node.op], _rows(node)

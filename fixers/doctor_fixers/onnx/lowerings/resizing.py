@@ -7,6 +7,16 @@ from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.lowering import Stage, lowering
 from doctor_fixers.onnx.shaping import affordable, along, require, reshape
 
+_FOR_SOME_MODES = [
+    "antialias",
+    "cubic_coeff_a",
+    "exclude_outside",
+    "extrapolation_value",
+    "keep_aspect_ratio_policy",
+    "mode",
+    "nearest_mode",
+]
+
 
 def _scales(node: Node) -> list[float]:
     before, after = node[0].dims, node.output.dims
@@ -31,7 +41,7 @@ def resize_by_scales(node: Node) -> Results:
     )
 
 
-@lowering("Resize")
+@lowering("Resize", ignores=_FOR_SOME_MODES)
 def resize_by_matrices(node: Node) -> Results:
     """Resize as one product with interpolation weights for each axis."""
     value, inside = node[0], np.ones([1] * node[0].rank)

@@ -78,7 +78,7 @@ def grid_sample(node: Node) -> Results:
     return reshape(move_axis(samples, 2, 1), [*node[0].dims[:2], *points])
 
 
-@lowering("DeformConv")
+@lowering("DeformConv", ignores=["kernel_shape"])
 def deformable_convolution(node: Node) -> Results:
     """DeformConv as sampling at the offsets, and MatMul."""
     (batch, channels, *sizes), (filters, _, *kernel), out = node[0].dims, node[1].dims, node[2].dims[2:]

@@ -23,6 +23,8 @@ def scatter_by_product(node: Node) -> Results:
     hits, reduction = op.Transpose(one_hot(positions, count)), node.attr("reduction")
     if reduction == "add":
         return reshape(base + hits @ updates, node[0].dims)
+    if reduction == "mean":
+        return reshape((base + hits @ updates) / (op.ReduceSum(hits, [1]) + 1), node[0].dims)
     if reduction == "none":
         # ONNX forbids repeated positions here; where a model has them all the same, their mean is taken.
         times = op.ReduceSum(hits, [1])
@@ -35,7 +37,7 @@ def scatter_by_product(node: Node) -> Results:
     return reshape(make(name, [base, reduced])[0], node[0].dims)
 
 
-@lowering("MaxUnpool")
+@lowering("MaxUnpool", ignores=["kernel_shape", "pads", "strides"])
 def unpool_by_scatter(node: Node) -> Results:
     """MaxUnpool as a scatter into zeros."""
     dims = [*node[0].dims[:2], *(node[2].ints[2:] if node.input(2) else node.output.dims[2:])]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.domains import OURS
 from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import affordable, as_float, exact_cast, move_axis, part, require, reshape
@@ -17,7 +18,7 @@ from doctor_fixers.onnx.suppression import (
 )
 
 
-@lowering("Suppress", limit=ONLY_OPENCV)
+@lowering("Suppress", cost=ONLY_OPENCV, domain=OURS)
 def suppress_in_detection_layers(node: Node) -> Results:
     """Suppression in OpenCV's DetectionOutput layer."""
     (batch, count, classes), total = node[1].dims, node.attr("total")
@@ -46,7 +47,7 @@ def suppress_in_detection_layers(node: Node) -> Results:
     return [reshape(column, [1, total]) for column in (numbers, part(rows, 1, 0, 1), part(rows, 1, 2, 3), real)]
 
 
-@lowering("Suppress")
+@lowering("Suppress", domain=OURS)
 def suppress_and_sort(node: Node) -> Results:
     """Suppression as one NonMaxSuppression and TopK."""
     return in_standard_operators(node)

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.domains import TENSORFLOW
 from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, indicator, part, require, reshape
@@ -29,13 +30,13 @@ def _scattered(values: Value, ids: Value, count: Value, reduction: str) -> Value
     return op.Slice(op.ScatterND(op.Expand(empty, shape), rows, values, reduction=reduction), [0], count, [0])
 
 
-@lowering(*_REDUCTIONS)
+@lowering(*_REDUCTIONS, domain=TENSORFLOW)
 def reduce_segments(node: Node) -> Results:
     """A reduction by segments as a scatter."""
     return _scattered(node[0], node[1], node[2], _REDUCTIONS[node.name])
 
 
-@lowering("Bincount", "DenseBincount")
+@lowering("Bincount", "DenseBincount", domain=TENSORFLOW)
 def count_by_scatter(node: Node) -> Results:
     """A count of each value as a scatter."""
     ids, size = cast(node[0], np.int64), reshape(cast(node[1], np.int64), [])
@@ -51,7 +52,7 @@ def count_by_scatter(node: Node) -> Results:
     return cast(op.Min(counts, 1) if node.attr("binary_output") else counts, node.output.dtype)
 
 
-@lowering("MatrixSetDiag", "MatrixSetDiagV3")
+@lowering("MatrixSetDiag", "MatrixSetDiagV3", domain=TENSORFLOW, ignores=["align"])
 def set_diagonal(node: Node) -> Results:
     """A new main diagonal as Where with a constant mask."""
     size = node[0].dim(-1)
@@ -62,14 +63,14 @@ def set_diagonal(node: Node) -> Results:
     return op.Where(np.eye(size, dtype=bool), op.Unsqueeze(node[1], [node[1].rank]), node[0])
 
 
-@lowering("ReverseV2")
+@lowering("ReverseV2", domain=TENSORFLOW)
 def reverse(node: Node) -> Results:
     """ReverseV2 as a Slice that goes backwards."""
     count = node[1].size
     return op.Slice(node[0], [-1] * count, [-(2**31)] * count, node[1].ints, [-1] * count)
 
 
-@lowering("Bucketize", "UpperBound", "LowerBound")
+@lowering("Bucketize", "UpperBound", "LowerBound", domain=TENSORFLOW)
 def count_bounds(node: Node) -> Results:
     """A search in sorted values as a count of those that come before."""
     if node.name == "Bucketize":
@@ -81,14 +82,14 @@ def count_bounds(node: Node) -> Results:
     return exact_cast(op.ReduceSum(before, [values.rank], keepdims=0), node.output.dtype)
 
 
-@lowering("Cross")
+@lowering("Cross", domain=TENSORFLOW)
 def cross_product(node: Node) -> Results:
     """Cross from rotated components."""
     (a, b), (c, d) = ([op.Gather(v, turn, axis=-1) for turn in ([1, 2, 0], [2, 0, 1])] for v in node.operands)
     return a * d - b * c
 
 
-@lowering("MatrixInverse", "MatrixSolve")
+@lowering("MatrixInverse", "MatrixSolve", domain=TENSORFLOW)
 def solve_by_elimination(node: Node) -> Results:
     """A small linear system by elimination, with the largest pivot in each column."""
     size, rank = node[0].dim(-1), node[0].rank
@@ -110,7 +111,7 @@ def solve_by_elimination(node: Node) -> Results:
     return part(rows, -1, size, 2**31)
 
 
-@lowering("ShapeN", "Rank")
+@lowering("ShapeN", "Rank", domain=TENSORFLOW, ignores=["N"])
 def sizes_of(node: Node) -> Results:
     """ShapeN or Rank from Shape."""
     if node.name == "Rank":
@@ -118,14 +119,14 @@ def sizes_of(node: Node) -> Results:
     return [cast(op.Shape(value), like.dtype) for value, like in zip(node.operands, node.outputs, strict=True)]
 
 
-@lowering("LinSpace")
+@lowering("LinSpace", domain=TENSORFLOW)
 def evenly_spaced(node: Node) -> Results:
     """LinSpace from Range."""
     count = cast(node[2], node[0].dtype)
     return node[0] + op.Range(0, count, 1) * ((node[1] - node[0]) / op.Max(count - 1, 1))
 
 
-@lowering("AccumulateNV2", "L2Loss", "EuclideanNorm")
+@lowering("AccumulateNV2", "L2Loss", "EuclideanNorm", domain=TENSORFLOW, ignores=["N", "shape"])
 def tensorflow_sums(node: Node) -> Results:
     """A TensorFlow sum in standard operators."""
     if node.name == "EuclideanNorm":
@@ -135,7 +136,7 @@ def tensorflow_sums(node: Node) -> Results:
     return functools.reduce(op.Add, node.operands)
 
 
-@lowering("FakeQuantWithMinMaxVarsPerChannel")
+@lowering("FakeQuantWithMinMaxVarsPerChannel", domain=TENSORFLOW)
 def round_each_channel(node: Node) -> Results:
     """Simulated quantisation with a range for each channel, in arithmetic."""
     least, most = int(bool(node.attr("narrow_range"))), 2 ** node.attr("num_bits", 8) - 1

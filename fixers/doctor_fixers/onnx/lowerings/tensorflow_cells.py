@@ -4,6 +4,7 @@ import numpy as np
 
 from doctor import limits
 from doctor_fixers.onnx.build import Results, make, op
+from doctor_fixers.onnx.domains import TENSORFLOW
 from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import as_float, indicator, item, part, require, reshape, stack
@@ -11,7 +12,7 @@ from doctor_fixers.onnx.shaping import as_float, indicator, item, part, require,
 _NODES_PER_STEP = 25
 
 
-@lowering("GRUBlockCell")
+@lowering("GRUBlockCell", domain=TENSORFLOW)
 def gru_block_cell(node: Node) -> Results:
     """GRUBlockCell as products and activations."""
     x, hidden, gate_weights, weights, gate_bias, bias = node.operands
@@ -21,7 +22,7 @@ def gru_block_cell(node: Node) -> Results:
     return [reset, update, proposed, proposed + (hidden - proposed) * update]
 
 
-@lowering("BlockLSTM", "BlockLSTMV2")
+@lowering("BlockLSTM", "BlockLSTMV2", domain=TENSORFLOW)
 def block_lstm(node: Node) -> Results:
     """BlockLSTM unrolled into products and activations."""
     length, x, cell, hidden, weights, *peepholes, bias = node.operands

@@ -3,6 +3,7 @@
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.domains import TENSORFLOW
 from doctor_fixers.onnx.graph import Node, Value
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import indicator, part
@@ -27,7 +28,7 @@ def _pure(hue: Value) -> Value:
     return op.Clip(op.Abs(hue * 6 - np.array([3, 2, 4])) * np.array([1, -1, -1]) + np.array([-1, 2, 2]), 0, 1)
 
 
-@lowering("RGBToHSV", "HSVToRGB", "AdjustHue", "AdjustSaturation")
+@lowering("RGBToHSV", "HSVToRGB", "AdjustHue", "AdjustSaturation", domain=TENSORFLOW)
 def colour_arithmetic(node: Node) -> Results:
     """A change of colours in arithmetic."""
     hue, saturation, value = _channels(node[0]) if node.name == "HSVToRGB" else _hsv(*_channels(node[0]))

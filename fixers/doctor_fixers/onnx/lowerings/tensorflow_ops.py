@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, make, op
+from doctor_fixers.onnx.domains import TENSORFLOW
 from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.lowerings.fourier import waves
@@ -35,13 +36,13 @@ _FORMULAS = {
 }
 
 
-@lowering(*_FORMULAS)
+@lowering(*_FORMULAS, domain=TENSORFLOW)
 def tensorflow_formula(node: Node) -> Results:
     """A TensorFlow operator in standard ones."""
     return _FORMULAS[node.name](*node.inputs)  # type: ignore[operator]
 
 
-@lowering("ExtractImagePatches")
+@lowering("ExtractImagePatches", domain=TENSORFLOW)
 def image_patches(node: Node) -> Results:
     """ExtractImagePatches as a convolution with one-hot kernels."""
     kernel, channels = node.attr("ksizes")[1:3], node[0].dim(3)
@@ -57,7 +58,7 @@ def image_patches(node: Node) -> Results:
     return move_axis(patches, 1, 3)
 
 
-@lowering("AudioSpectrogram")
+@lowering("AudioSpectrogram", domain=TENSORFLOW)
 def audio_spectrogram(node: Node) -> Results:
     """AudioSpectrogram as a convolution with windowed sines."""
     size = node.attr("window_size")
@@ -71,7 +72,7 @@ def audio_spectrogram(node: Node) -> Results:
     return power if node.attr("magnitude_squared") else op.Sqrt(power)
 
 
-@lowering("Mfcc")
+@lowering("Mfcc", domain=TENSORFLOW)
 def mel_cepstrum(node: Node) -> Results:
     """Mfcc as a filter bank, a logarithm and a cosine transform."""
     require(node[1].const is not None, "it needs a constant sample rate: use --pin")
@@ -87,17 +88,17 @@ def mel_cepstrum(node: Node) -> Results:
     return op.Log(op.Max(op.Sqrt(node[0]) @ bank, 1e-12)) @ (np.cos(angles) * math.sqrt(2 / channels))
 
 
-@lowering("BiasAdd")
+@lowering("BiasAdd", domain=TENSORFLOW)
 def bias_add(node: Node) -> Results:
     """BiasAdd as Add."""
     is_first = node.attr("data_format") == "NCHW"
     return make("Add", [node[0], reshape(node[1], [-1, *[1] * (node[0].rank - 2)]) if is_first else node[1]])
 
 
-@lowering("CropAndResize")
+@lowering("CropAndResize", domain=TENSORFLOW)
 def crop_and_resize(node: Node) -> Results:
     """CropAndResize as interpolation at computed positions, for any number of boxes."""
-    require(node[0].rank == 4 and not node.op.startswith("com.microsoft"))
+    require(node[0].rank == 4)
     sizes, channels, is_nearest = node[3].ints, node[0].dim(3), node.attr("method") == "nearest"
     height, width = (as_float(op.Gather(op.Shape(node[0]), axis)) for axis in (1, 2))
     taps = []

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.domains import TENSORFLOW
 from doctor_fixers.onnx.graph import Node, Value
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.lowerings.resizing import cubic_weight
@@ -45,7 +46,7 @@ def _resampled(picture: Value, sizes: list[int], weigh: Callable[[int, np.ndarra
     return value
 
 
-@lowering("ScaleAndTranslate")
+@lowering("ScaleAndTranslate", domain=TENSORFLOW)
 def scale_and_translate(node: Node) -> Results:
     """A resize with a smoothing kernel, as one product for each axis."""
 
@@ -58,7 +59,7 @@ def scale_and_translate(node: Node) -> Results:
     return _resampled(node[0], node[1].ints, weigh)
 
 
-@lowering("ResizeArea")
+@lowering("ResizeArea", domain=TENSORFLOW)
 def resize_by_area(node: Node) -> Results:
     """ResizeArea as one product for each axis."""
 
@@ -72,7 +73,7 @@ def resize_by_area(node: Node) -> Results:
     return _resampled(node[0], node[1].ints, weigh)
 
 
-@lowering("FusedPadConv2D", "FusedResizeAndPadConv2D")
+@lowering("FusedPadConv2D", "FusedResizeAndPadConv2D", domain=TENSORFLOW)
 def fused_convolution(node: Node) -> Results:
     """A convolution that `optimize_for_inference` fused, as its resize, padding and convolution."""
     *_, pads, kernel = node.operands
@@ -89,7 +90,7 @@ def fused_convolution(node: Node) -> Results:
     return move_axis(op.Conv(value, weights, strides=node.attr("strides")[1:3], auto_pad=padding), 1, 3)
 
 
-@lowering("BatchNormWithGlobalNormalization")
+@lowering("BatchNormWithGlobalNormalization", domain=TENSORFLOW)
 def global_normalisation(node: Node) -> Results:
     """The first batch normalisation, as a scale and a shift."""
     x, mean, variance, shift, gain = node.operands
@@ -97,7 +98,7 @@ def global_normalisation(node: Node) -> Results:
     return x * scale + (shift - mean * scale)
 
 
-@lowering("Dilation2D")
+@lowering("Dilation2D", domain=TENSORFLOW)
 def dilation(node: Node) -> Results:
     """Dilation2D as the maximum of shifted pictures."""
     kernel, strides, rates = np.array(node[1].dims[:2]), node.attr("strides")[1:3], node.attr("rates")[1:3]
@@ -114,7 +115,7 @@ def dilation(node: Node) -> Results:
     return functools.reduce(op.Max, taps)
 
 
-@lowering("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+@lowering("ImageProjectiveTransformV2", "ImageProjectiveTransformV3", domain=TENSORFLOW)
 def projective_transform(node: Node) -> Results:
     """A projective transform as interpolation at computed positions."""
     padding = {"CONSTANT": "zeros", "NEAREST": "border"}.get(node.attr("fill_mode", "CONSTANT"))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.domains import CLASSICAL
 from doctor_fixers.onnx.graph import Node, Value
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.lowerings.classical import best_label, transformed
@@ -24,7 +25,11 @@ def _numbers(node: Node, name: str, default: Any = None) -> Any:
 
 
 @lowering(
-    "TreeEnsembleClassifier", "TreeEnsembleRegressor", limit="tree ensembles no longer route missing (NaN) features"
+    "TreeEnsembleClassifier",
+    "TreeEnsembleRegressor",
+    limit="tree ensembles no longer route missing (NaN) features",
+    domain=CLASSICAL,
+    ignores=["nodes_hitrates", "nodes_hitrates_as_tensor", "nodes_missing_value_tracks_true"],
 )
 def trees_by_products(node: Node) -> Results:
     """A tree ensemble as matrix products."""
