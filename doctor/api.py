@@ -224,8 +224,8 @@ def open_model(model: Any, options: HintOptions, session: Session, warm: Sequenc
 
 def start_workers(session: Session, source: Source, targets: Sequence[Target]) -> None:
     """Runtimes take a while to import, so they all start side by side, the slowest first."""
-    if targets:
-        session.worker({"onnx": "ort", "tflite": "litert"}.get(source.family, "tensorflow"))
+    if targets and (framework := registry.readers()[source.family].framework):
+        session.worker(framework)
     for target in targets:
         session.runtime(target)
 

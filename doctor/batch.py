@@ -7,14 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from doctor import registry
 from doctor.api import check
 from doctor.errors import DoctorError, UnreadableModel
 from doctor.formats.sniff import sniff
 from doctor.jobs.diagnose import select_rules
 from doctor.results import CheckResult
 from doctor.targets import parse_targets
-
-_MODEL_SUFFIXES = {".onnx", ".pb", ".tflite", ".lite", ".keras", ".h5", ".hdf5", ".meta"}
 
 
 def check_all(
@@ -52,7 +51,9 @@ def _walk(root: Path) -> Iterator[Path]:
 
 def _is_model(file: Path) -> bool:
     """A file with a model's extension counts even if it is broken, which is then reported."""
+    if any(file.suffix.lower() in reader.suffixes for reader in registry.readers().values()):
+        return True
     try:
-        return file.suffix.lower() in _MODEL_SUFFIXES or sniff(file) in ("onnx", "tflite")
+        return sniff(file) in ("onnx", "tflite")
     except (UnreadableModel, OSError):
         return False

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+INTERNAL_ERROR = "internal error in model-doctor"
+
 
 class DoctorError(Exception):
     """The job cannot start. The command line prints the message and exits with 2."""
@@ -45,9 +47,15 @@ class Unrepairable(Exception):
         self.advice = advice
 
 
+def internal(error: Exception) -> str:
+    """What to tell the user about an exception in our own code. It is logged, so that it fails any test."""
+    logging.getLogger("doctor.internal").debug("%s", "".join(traceback.format_exception(error)))
+    return f"{INTERNAL_ERROR} ({error!r}); --verbose shows where, and a bug report would help"
+
+
 @contextmanager
 def contained() -> Iterator[None]:
-    """A model can be malformed in more ways than can be listed. One that breaks our own code is a failure too."""
+    """An exception in our own code ends one target's work, and not the others'."""
     try:
         yield
     except (DoctorError, Unrepairable, OSError):
@@ -55,10 +63,7 @@ def contained() -> Iterator[None]:
     except RuntimeFailure as failure:
         raise Unrepairable(str(failure)) from failure
     except Exception as error:
-        logging.getLogger("doctor").debug("%s", traceback.format_exc())
-        raise Unrepairable(
-            f"the model is malformed in a way that was not foreseen ({error!r}); --verbose shows where"
-        ) from error
+        raise Unrepairable(internal(error)) from error
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:

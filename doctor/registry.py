@@ -1,18 +1,20 @@
-"""Where packs register their rules and their hooks. Packs load through the entry-point group `model_doctor.packs`."""
+"""Where packs register their rules, runtimes, readers and hooks, from the entry-point group `model_doctor.packs`."""
 
 from __future__ import annotations
 
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from doctor.formats.reader import Reader
     from doctor.results import Severity
+    from doctor.runtimes.base import Runtime
     from doctor.targets import Target
 
 
@@ -51,6 +53,8 @@ class Rule:
 
 
 _rules: dict[str, Rule] = {}
+_runtimes: dict[str, Runtime] = {}
+_readers: dict[str, Reader] = {}
 _hooks: dict[str, str] = {}
 
 
@@ -72,6 +76,18 @@ def rule(id: str, **details: Any) -> Callable[[Check], Check]:
     return register
 
 
+def add_runtime(runtime: Runtime) -> None:
+    if "run.py" not in runtime.snippets:
+        raise ValueError(f"the runtime {runtime.name} has no template for run.py, through which models are verified")
+    if _runtimes.setdefault(runtime.name, runtime) is not runtime:
+        raise ValueError(f"two runtimes have the name {runtime.name}")
+
+
+def add_reader(reader: Reader) -> None:
+    if _readers.setdefault(reader.family, reader) is not reader:
+        raise ValueError(f"two readers have the family {reader.family}")
+
+
 def add_hook(name: str, location: str) -> None:
     """Name a `module:attribute` that is imported only when it is needed."""
     _hooks[name] = location
@@ -80,6 +96,16 @@ def add_hook(name: str, location: str) -> None:
 def hook(name: str) -> Any:
     load_packs()
     return pkgutil.resolve_name(_hooks[name])
+
+
+def runtimes() -> Mapping[str, Runtime]:
+    load_packs()
+    return _runtimes
+
+
+def readers() -> Mapping[str, Reader]:
+    load_packs()
+    return _readers
 
 
 def rules() -> dict[str, Rule]:

@@ -1,4 +1,5 @@
 import itertools
+import logging
 import os
 import subprocess
 import sys
@@ -8,12 +9,24 @@ import onnx
 import pytest
 
 import doctor
-from doctor.errors import UnavailableTarget
+from doctor.errors import INTERNAL_ERROR, UnavailableTarget
 from doctor.runtimes.environments import python_for
 from doctor.runtimes.session import Session
 from doctor.targets import parse_target
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
+@pytest.fixture(autouse=True)
+def internal_errors():
+    """An exception in our own code fails the test, even where the product carries on."""
+    log, handler, caught = logging.getLogger("doctor.internal"), logging.Handler(), []
+    handler.emit = lambda record: caught.append(record.getMessage())
+    log.setLevel(logging.DEBUG)
+    log.addHandler(handler)
+    yield caught
+    log.removeHandler(handler)
+    assert not caught, caught[0]
 
 
 @pytest.fixture(scope="session")
@@ -88,8 +101,10 @@ def run_ort():
 def cli(tmp_path):
     def run(*arguments, stdin="", **environment):
         command = [sys.executable, "-m", "doctor", *map(str, arguments)]
-        return subprocess.run(
+        done = subprocess.run(
             command, input=stdin, capture_output=True, text=True, cwd=tmp_path, env=os.environ | environment
         )
+        assert INTERNAL_ERROR not in done.stdout + done.stderr
+        return done
 
     return run

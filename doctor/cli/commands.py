@@ -324,12 +324,17 @@ def explain(
 @app.command()
 def targets() -> None:
     """List the runtimes that are installed or cached."""
+    from doctor.registry import runtimes
     from doctor.runtimes.environments import cache_folder, cached_labels
-    from doctor.targets import RELEASES, TITLES, installed_version
+    from doctor.targets import known_releases
 
     cached = cached_labels()
-    lines = [f"{name:8}{title} {installed_version(name) or 'is not installed'}" for name, title in TITLES.items()]
+    lines = [
+        f"{name:7} {runtime.title} {runtime.installed_version() or 'is not installed'}"
+        for name, runtime in runtimes().items()
+        if runtime.is_public
+    ]
     lines += ["", f"cached in {cache_folder() / 'envs'}: {', '.join(cached) or 'nothing yet'}"]
-    probed = [f"{name}@{release}" for name, known in RELEASES.items() for release in known]
+    probed = [f"{name}@{release}" for name, known in known_releases().items() for release in known]
     lines.append(f"with support tables: {', '.join(probed)}")
     show("\n".join([*lines, "Any release with a wheel can be a target, and is installed on first use."]))

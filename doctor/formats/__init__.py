@@ -1,61 +1,54 @@
-"""Readers. Each format's module is imported only when a file of that format turns up."""
+"""Reads a model of any format, with the reader that claims it."""
 
+import pkgutil
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
+from doctor import registry
 from doctor.errors import UnreadableModel, UsageError
+from doctor.formats.reader import HEAD_BYTES, Reader, format_title
 from doctor.formats.sniff import foreign_archive, sniff
-from doctor.formats.source import FORMAT_TITLES, Source
+from doctor.formats.source import Source
 from doctor.hints import Hints
 
 ZIPPED_ONNX = "__MODEL_PROTO.onnx"
 
 
 def read(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> Source:
-    """Read a model of any format. Archives are unpacked into `new_folder()`."""
+    """Archives are unpacked into `new_folder()`."""
     try:
         source = _read(path, hints, new_folder)
     except OSError as error:
         raise UnreadableModel(f"cannot read {error.filename or path}: {error.strerror or error}", "FILE010") from error
-    if hints.config and source.format != "graphdef":
-        raise UsageError(f"--config goes with a binary frozen graph, and {path} is a {FORMAT_TITLES[source.format]}")
+    except zipfile.BadZipFile as error:
+        raise UnreadableModel(f"{path} is a damaged zip archive: {error}") from error
+    if hints.config and source.format not in registry.readers()[source.family].configured:
+        raise UsageError(f"--config goes with a binary frozen graph, and {path} is a {format_title(source.format)}")
     return source
 
 
+def reader_of(path: Path) -> Reader | None:
+    head = b""
+    if path.is_file():
+        with path.open("rb") as file:
+            head = file.read(HEAD_BYTES)
+    readers = sorted(registry.readers().values(), key=lambda reader: reader.is_asked_last)
+    return next((reader for reader in readers if reader.claims(path, head)), None)
+
+
 def _read(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> Source:
-    kind = "checkpoint-file" if path.is_dir() or _names_checkpoint(path) else sniff(path)
-    if kind == "onnx":
-        from doctor.formats.onnx import read_onnx
-
-        return read_onnx(path)
-    if kind == "tflite":
-        from doctor.formats.tflite import read_tflite
-
-        return read_tflite(path)
-    if kind == "hdf5" or (kind == "zip" and "config.json" in _members(path)):
-        from doctor.formats.keras import read_keras
-
-        return read_keras(path)
-    if kind in ("zip", "tar"):
-        return _read_archive(path, hints, new_folder)
-    from doctor.formats.tensorflow import read_tensorflow
-
-    return read_tensorflow(path, kind, hints)
-
-
-def _names_checkpoint(path: Path) -> bool:
-    """A data shard is bare numbers, and a prefix is no file at all, so these two go by their neighbours."""
-    prefix = str(path).rpartition(".data-")[0] if path.exists() else str(path)
-    return bool(prefix) and Path(f"{prefix}.index").is_file()
+    if reader := reader_of(path):
+        source: Source = pkgutil.resolve_name(reader.read)(path, hints)
+        return source
+    # For anything but an archive, this raises the error that says what the file is.
+    sniff(path)
+    return _read_archive(path, hints, new_folder)
 
 
 def _members(path: Path) -> list[str]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.namelist()
-    except zipfile.BadZipFile as error:
-        raise UnreadableModel(f"{path} is a damaged zip archive: {error}") from error
+    with zipfile.ZipFile(path) as archive:
+        return archive.namelist()
 
 
 def _read_archive(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> Source:

@@ -74,7 +74,7 @@ def _layer_names(ends: Any) -> list[str]:
     return [name for end in (ends.values() if isinstance(ends, dict) else ends or ()) for name in _layer_names(end)]
 
 
-def read_keras(path: Path) -> KerasSource:
+def read_keras(path: Path, hints: Hints) -> KerasSource:
     try:
         config, version = _from_archive(path) if zipfile.is_zipfile(path) else _from_hdf5(path)
         source = KerasSource(path, "keras", [path], json.loads(config), version)

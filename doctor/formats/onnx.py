@@ -102,7 +102,7 @@ class OnnxSource(Source):
         )
 
 
-def read_onnx(path: Path) -> OnnxSource:
+def read_onnx(path: Path, hints: Hints | None = None) -> OnnxSource:
     content = mapped(path)
     try:
         model = onnx.ModelProto.FromString(_without_weights(content, 0, len(content), "model", 0))

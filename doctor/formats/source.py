@@ -8,16 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 from doctor.hints import Hints
 from doctor.results import Summary
 
-FORMAT_TITLES = {
-    "onnx": "ONNX model",
-    "tflite": "TFLite model",
-    "graphdef": "frozen TensorFlow graph",
-    "graphdef-text": "TensorFlow text graph",
-    "checkpoint": "TensorFlow checkpoint",
-    "saved-model": "TensorFlow SavedModel",
-    "keras": "Keras model",
-}
-
 
 class Link(NamedTuple):
     """A node, with the names of the nodes that it reads."""

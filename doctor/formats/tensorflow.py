@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from doctor import limits
 from doctor.errors import UnreadableModel, UsageError, unknown_name
+from doctor.formats.builtin import names_checkpoint
 from doctor.formats.graphdef.graph import node_of
 from doctor.formats.graphdef.view import GraphView
 from doctor.formats.sniff import mapped, sniff
@@ -55,7 +56,8 @@ class TensorFlowSource(Source):
         )
 
 
-def read_tensorflow(path: Path, kind: str, hints: Hints) -> TensorFlowSource:
+def read_tensorflow(path: Path, hints: Hints) -> TensorFlowSource:
+    kind = "checkpoint-file" if path.is_dir() or names_checkpoint(path) else sniff(path)
     if path.is_dir() and (found := next((path / name for name in _SAVED_MODEL_FILES if (path / name).is_file()), None)):
         path, kind = found, sniff(found)
         if not kind.startswith(("saved-model", "graphdef")):

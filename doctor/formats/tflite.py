@@ -92,7 +92,7 @@ def parse(path: Path) -> Any:
     return schema.ModelT.InitFromPackedBuf(mapped(path), 0)
 
 
-def read_tflite(path: Path) -> TFLiteSource:
+def read_tflite(path: Path, hints: Hints | None = None) -> TFLiteSource:
     """Every table and index is visited here, because some runtimes crash on a file that is cut short."""
     try:
         source = TFLiteSource(path, "tflite", [path], parse(path))

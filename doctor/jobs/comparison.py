@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from doctor import registry
 from doctor.errors import Unrepairable, UsageError, contained
-from doctor.formats.source import FORMAT_TITLES, Source
+from doctor.formats.reader import format_title
+from doctor.formats.source import Source
 from doctor.hints import Hints
 from doctor.jobs.divergence import closest_error, first_divergence, first_not_finite, layer_errors, layouts
 from doctor.output import MANIFEST
@@ -17,7 +17,7 @@ from doctor.ports import TO_NCHW, TO_NHWC, Arrays, Binding, Port, show_shape
 from doctor.proof.agreement import error_between, has_nan
 from doctor.proof.candidate import Candidate
 from doctor.proof.evidence import Evidence
-from doctor.proof.subject import Subject, Tensor
+from doctor.proof.subject import Subject, Tensor, open_subject
 from doctor.proof.trial import Trial
 from doctor.results import Comparison, Latency, Place
 from doctor.runtimes.session import Session
@@ -35,7 +35,7 @@ class _Side:
         if target:
             if subject.source.format not in target.formats:
                 raise UsageError(
-                    f"{target.title} has no reader for this {FORMAT_TITLES[subject.source.format]}; `fix` converts it"
+                    f"{target.title} has no reader for this {format_title(subject.source.format)}; `fix` converts it"
                 )
             self.trial = Trial(target, evidence or Evidence(subject))
             self.candidate = subject.untouched(self.trial)
@@ -79,11 +79,11 @@ def compare_sources(
 
 
 def _compare(first: Source, second: Source, hints: Hints, targets: list[Target | None], session: Session) -> Comparison:
-    subject = registry.hook(f"subject:{first.family}")(first, hints, session)
+    subject = open_subject(first, hints, session)
     evidence = Evidence(subject)
     if evidence.no_reference:
         raise Unrepairable(f"{first.name} does not run: {evidence.no_reference}")
-    other = subject if second is first else registry.hook(f"subject:{second.family}")(second, Hints(), session)
+    other = subject if second is first else open_subject(second, Hints(), session)
     batch = evidence.search + evidence.proof(0)
     known = _manifest_bindings(second) if other is not subject else {}
     inputs = [
@@ -108,7 +108,8 @@ def _compare(first: Source, second: Source, hints: Hints, targets: list[Target |
         return result
     if other is subject and not has_nans:
         culprit = next(filter(None, (subject.locate(side.trial) for side in (b, a) if side.trial)), None)
-        return replace(result, divergence=culprit and Place(b.title, culprit.node or "", culprit.op or "", ""))
+        place = Place(b.title, culprit.node or "", culprit.op or "", "") if culprit else None
+        return replace(result, divergence=place)
     if has_nans:
         worst = next(n for n in range(len(got)) if any(map(has_nan, (*wanted[n].values(), *got[n].values()))))
     return _located(

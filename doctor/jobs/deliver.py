@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from doctor import output, registry
+from doctor import output
 from doctor.errors import Unrepairable, UsageError, contained
 from doctor.formats import ZIPPED_ONNX
 from doctor.formats.source import Source
@@ -17,14 +17,15 @@ from doctor.jobs.repair import repair
 from doctor.proof.candidate import Candidate
 from doctor.proof.evidence import Evidence
 from doctor.proof.goal import Goal
+from doctor.proof.subject import open_subject
 from doctor.proof.trial import Culprit, Trial
 from doctor.proof.verify import Proof
-from doctor.report.snippets import snippets
 from doctor.results import TargetFix
 from doctor.runtimes.session import Session
-from doctor.targets import Target, parse_targets
+from doctor.runtimes.snippets import snippets
+from doctor.targets import Target, known_releases, parse_target
 
-Job = Callable[[Trial], tuple[Candidate, Proof] | None]
+Job = Callable[[Trial], tuple[Candidate, Proof] | Culprit]
 Files = dict[str, Path | str]
 _QUANTISED = re.compile("quant|qlinear|integer", re.IGNORECASE)
 
@@ -33,9 +34,9 @@ def gather_evidence(source: Source, hints: Hints, session: Session) -> Evidence 
     session.progress("running the source for reference outputs")
     try:
         with contained():
-            return Evidence(registry.hook(f"subject:{source.family}")(source, hints, session))
+            return Evidence(open_subject(source, hints, session))
     except Unrepairable as error:
-        return Culprit(str(error), error.node, advice=error.advice)
+        return Culprit.of(error)
 
 
 def attempt(
@@ -49,13 +50,12 @@ def attempt(
         with contained():
             found = job(trial)
     except Unrepairable as error:
-        found = None
-        trial.give_up(error)
-    if not found:
-        content = manifest.failure(target, source.name, trial.culprit, trial.tried)
+        found = Culprit.of(error)
+    if isinstance(found, Culprit):
+        content = manifest.failure(target, source.name, found, trial.tried)
         content["failure"]["later_release"] = _later_release(source, evidence.subject.hints, target)
         content["failure"]["advice"] = _advice(evidence, content["failure"])
-        reproducer = trial.culprit and trial.culprit.reproducer
+        reproducer = found.reproducer
         return content, {content["failure"]["reproducer"]: reproducer} if reproducer else {}
     folder = found[0].folder
     files = sorted(path for path in folder.rglob("*") if path.is_file())
@@ -81,7 +81,7 @@ def _advice(evidence: Evidence, failure: dict[str, Any]) -> str:
 
 def _later_release(source: Source, hints: Hints, target: Target) -> str | None:
     """The first later release in which the rules find nothing wrong with the untouched model."""
-    known = parse_targets(f"{target.runtime}@*") if target.runtime in ("opencv", "ort") else []
+    known = [parse_target(f"{target.series}@{release}") for release in known_releases().get(target.series, ())]
     checks = predict(
         source, hints, [other for other in known if other.version[:2] > target.version[:2]], select_rules()
     )

@@ -62,6 +62,7 @@ def observe(
 ) -> list[TargetCheck]:
     """Run the untouched model in each target that has a reader for it. The runtime overrules the rules."""
     from doctor.proof.evidence import Evidence
+    from doctor.proof.subject import open_subject
 
     evidence, checks = None, []
     for target, check in zip(targets, predicted, strict=True):
@@ -70,7 +71,7 @@ def observe(
             continue
         try:
             with contained():
-                evidence = evidence or Evidence(registry.hook(f"subject:{source.family}")(source, hints, session))
+                evidence = evidence or Evidence(open_subject(source, hints, session))
                 checks.append(_run_untouched(target, evidence, check))
         except Unrepairable as error:
             checks.append(replace(check, verdict="broken", observed=f"not run: {error}"))

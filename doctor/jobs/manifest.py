@@ -66,8 +66,7 @@ def success(trial: Trial, candidate: Candidate, proof: Proof) -> dict[str, Any]:
     }
 
 
-def failure(target: Target, source: str, culprit: Culprit | None, tried: list[str]) -> dict[str, Any]:
-    culprit = culprit or Culprit(tried[-1] if tried else "there is no route from this format to this target")
+def failure(target: Target, source: str, culprit: Culprit, tried: list[str]) -> dict[str, Any]:
     details = asdict(culprit) | {"reproducer": culprit.reproducer and f"reproducer{culprit.reproducer.suffix}"}
     return _header("failed", target, source) | {"failure": details, "tried": tried}
 

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from doctor import registry
 from doctor.errors import UsageError
-from doctor.targets import FLEX_TARGET, TENSORFLOW, Target, parse_targets
+from doctor.runtimes.litert import FLEX_TARGET
+from doctor.targets import Target, parse_targets, target_of
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,11 @@ class Goal:
 
             if not 7 <= self.opset <= onnx_opset_version():
                 raise UsageError(f"--opset must be from 7 to {onnx_opset_version()}")
-        targets = parse_targets(name, python) if (name := label or own[self.format]) else [TENSORFLOW]
+        name = label or own[self.format]
+        targets = parse_targets(name, python) if name else [target_of(registry.runtimes()["tensorflow"])]
         if len(targets) > 1:
             raise UsageError("convert writes one file, so it takes one target; `fix` takes several")
-        if self.format not in targets[0].formats or (self.format == "tflite" and targets[0].runtime != "litert"):
+        # Frozen graphs are written by the TensorFlow source itself, for whatever reads them.
+        if self.format not in targets[0].formats or self.format not in (targets[0].home.written_format, "graphdef"):
             raise UsageError(f"that format cannot be written for {targets[0].title}; `fix` chooses one that can")
         return targets[0]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from doctor import registry
 from doctor.errors import UsageError
 from doctor.ports import Arrays, Port, State, show_shape
 from doctor.proof.candidate import Candidate, Step
@@ -17,7 +19,7 @@ from doctor.proof.candidate import Candidate, Step
 if TYPE_CHECKING:
     from doctor.formats.source import Source
     from doctor.hints import Hints
-    from doctor.proof.trial import Culprit, Trial
+    from doctor.proof.trial import Attempts, Culprit, Trial
     from doctor.runtimes.session import Session
 
 
@@ -30,6 +32,11 @@ class Tensor:
     op: str
     value: np.ndarray
     inputs: Sequence[str] = ()
+
+
+def open_subject(source: Source, hints: Hints, session: Session) -> Subject:
+    subject: Subject = pkgutil.resolve_name(registry.readers()[source.family].subject)(source, hints, session)
+    return subject
 
 
 def pinned_array(name: str, content: Any, port: Port) -> np.ndarray:
@@ -78,8 +85,8 @@ class Subject(ABC):
         """The user's own files, if the target has a reader for them."""
 
     @abstractmethod
-    def candidates(self, trial: Trial) -> Iterator[Candidate]:
-        """Repaired models that passed `trial.run`, the smallest change first."""
+    def candidates(self, trial: Trial) -> Attempts:
+        """Repaired models that passed `trial.run`, the smallest change first, and why each route ended."""
 
     @abstractmethod
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:

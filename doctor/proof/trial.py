@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -49,17 +49,26 @@ class Culprit:
     advice: str = ""
     reproducer: Path | None = None
 
+    @classmethod
+    def of(cls, error: Unrepairable) -> Culprit:
+        return cls(str(error), error.node, advice=error.advice)
+
+
+# What a route gives: each candidate that passed `Trial.run`, and the reason when it ends without one.
+Attempts = Iterator[Candidate | Culprit]
+
 
 class Trial:
-    def __init__(self, target: Target, evidence: Evidence, goal: Goal | None = None) -> None:
+    def __init__(
+        self, target: Target, evidence: Evidence, goal: Goal | None = None, tried: list[str] | None = None
+    ) -> None:
         self.target = target
         self.evidence = evidence
         self.goal = goal or Goal()
         self.session = evidence.subject.session
         self.worker = self.session.runtime(target)
         self.batch = evidence.search
-        self.tried: list[str] = []
-        self.culprit: Culprit | None = None
+        self.tried = [] if tried is None else tried
         self._deadline = time.monotonic() + limits.SEARCH_SECONDS
 
     def wants(self, format: str) -> bool:
@@ -76,10 +85,8 @@ class Trial:
     def note(self, what: str, result: str) -> None:
         self.tried.append(f"{what}: {result[:400]}")
 
-    def give_up(self, error: Unrepairable) -> None:
-        """An earlier route's guilty node says more than a later route's end."""
-        if not (self.culprit and self.culprit.node):
-            self.culprit = Culprit(str(error), error.node, advice=error.advice)
+    def last_failure(self) -> Culprit:
+        return Culprit(self.tried[-1] if self.tried else "there is no route from this format to this target")
 
     def check_deadline(self) -> None:
         if time.monotonic() > self._deadline:

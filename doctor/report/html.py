@@ -6,12 +6,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import jinja2
+
 from doctor import formats, output
 from doctor.errors import DoctorError
 from doctor.formats.source import Link
 from doctor.hints import Hints
 from doctor.report import drawing
-from doctor.report.snippets import templates
 from doctor.report.text import brief, listed, printable
 from doctor.results import CheckResult, Comparison, FixResult, TargetFix
 from doctor.runtimes.session import Session
@@ -31,7 +32,8 @@ def write_report(path: Path, results: Sequence[CheckResult | FixResult | Compari
                 return ()
 
         sections = [section for result in results for section in _sections(result, links)]
-    environment = templates(autoescape=True)
+    loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.finalize = lambda value: printable(value) if type(value) is str else value
     environment.filters |= {"brief": brief, "listed": listed}
     output.write_file(

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from doctor import registry
-from doctor.formats.source import FORMAT_TITLES
+from doctor.formats.reader import format_title
 from doctor.report.text import brief, command, listed, printable, size
 from doctor.results import CheckResult, Comparison, Explanation, Finding, FixResult, Summary, TargetCheck, TargetFix
 
@@ -191,7 +191,7 @@ def _failure(out: _Lines, target: TargetFix) -> None:
 def summary_report(summary: Summary) -> Text:
     out = _Lines()
     versions = "".join(f", {name} {version}" for name, version in summary.versions.items())
-    out.line(f", {size(summary.size)}{versions}", FORMAT_TITLES[summary.format], "bold")
+    out.line(f", {size(summary.size)}{versions}", format_title(summary.format), "bold")
     for head, ports in (("input   ", summary.inputs), ("output  ", summary.outputs)):
         for port in ports:
             out.line(str(port), head, "bold")

@@ -12,6 +12,7 @@ from doctor.targets import Target
 
 _PYTHONS = ("3.11", "3.12", "3.13", "3.10", "3.9", "3.8", "3.7")
 _READY = "ready"
+_OTHER_RELEASES = ("UV_OVERRIDE", "UV_CONSTRAINT", "UV_PROJECT", "UV_WORKING_DIR")
 
 
 def cache_folder() -> Path:
@@ -24,44 +25,39 @@ def cached_labels() -> list[str]:
     return sorted(marker.parent.name for marker in cache_folder().glob(f"envs/*/{_READY}"))
 
 
-def requirements(target: Target) -> list[str]:
-    """The wheel, and numpy 1 for the releases that were built against it without saying so."""
-    version = target.version
-    if target.is_tensorflow_lite:
-        package, needs_old_numpy = "tflite-runtime" if version < (2, 15) else "tensorflow-cpu", version < (2, 18)
-    else:
-        package, needs_old_numpy = {
-            "opencv": ("opencv-python-headless", (4,) != version < (4, 10)),
-            "ort": ("onnxruntime", (1,) != version < (1, 19)),
-            "litert": ("ai-edge-litert", False),
-        }[target.runtime]
-    return [f"{package}=={target.release}.*", "numpy<2" if needs_old_numpy else "numpy<2.6"]
+def _name(target: Target) -> str:
+    return f"{target.series}@{target.release}"
 
 
 def is_at_hand(target: Target) -> bool:
-    return target.is_installed or target.label.lower() in cached_labels()
+    return target.is_installed or _name(target) in cached_labels()
 
 
 def python_for(target: Target, announce: Callable[[str], None]) -> Path:
     """The interpreter that has the target's runtime. Installs it on first use."""
     if target.python:
         return target.python
-    if target.is_installed or not target.release:
+    if target.is_installed:
         return Path(sys.executable)
-    return environment(target.label.lower(), requirements(target), announce)
+    return environment(_name(target), target.home.requirements(target), announce)
 
 
 def environment(name: str, wheels: list[str], announce: Callable[[str], None]) -> Path:
     home = cache_folder() / "envs" / name
-    if not (home / _READY).exists():
+    if not _is_ready(home):
         import filelock
 
         home.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{home}.lock"):
-            if not (home / _READY).exists():
+            if not _is_ready(home):
                 announce(f"installing {wheels[0]} into {home} (first use only)")
                 _install(home, wheels)
     return _interpreter(home)
+
+
+def _is_ready(home: Path) -> bool:
+    """The interpreter is a link, which breaks when the Python that it was made from goes."""
+    return (home / _READY).exists() and _interpreter(home).exists()
 
 
 def _interpreter(home: Path) -> Path:
@@ -100,6 +96,7 @@ def _base_python(home: Path, wheels: list[str]) -> str:
 def _uv(home: Path, *arguments: str, stdin: str = "") -> None:
     from uv import find_uv_bin
 
-    # Run from the cache, so that a uv.toml beside a downloaded model is not read.
+    # From the root, uv finds no project's settings, which could put another release in. The user's own index stays.
     command = [find_uv_bin(), "--quiet", *arguments]
-    subprocess.run(command, input=stdin, capture_output=True, text=True, check=True, cwd=home.parent)
+    variables = {name: value for name, value in os.environ.items() if name not in _OTHER_RELEASES}
+    subprocess.run(command, input=stdin, capture_output=True, text=True, check=True, cwd=home.anchor, env=variables)

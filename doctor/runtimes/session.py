@@ -12,15 +12,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from doctor import limits
-from doctor.errors import RuntimeFailure
-from doctor.runtimes.environments import python_for
-from doctor.targets import Target
+from doctor import limits, registry
+from doctor.errors import RuntimeFailure, UnavailableTarget
+from doctor.runtimes.base import WORKERS, worker_command
+from doctor.targets import Target, parse_version, target_of
 
 log = logging.getLogger("doctor")
 Progress = Callable[[str], None]
 
-_START = Path(__file__).parent.parent / "workers" / "start.py"
 _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "TF_CPP_MIN_LOG_LEVEL": "2",
@@ -35,8 +34,9 @@ _ENVIRONMENT = {
 class Worker:
     """A runtime in a process of its own, started again after a crash."""
 
-    def __init__(self, python: Path, name: str, scratch: Path) -> None:
-        self._command = [str(python), "-B", str(_START), name]
+    def __init__(self, command: list[str], scratch: Path, target: Target | None = None) -> None:
+        self._command = command
+        self._unchecked = target
         self._scratch = scratch
         self._noise = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         self._process: subprocess.Popen[bytes] | None = None
@@ -44,6 +44,22 @@ class Worker:
         self._running()
 
     def call(self, function: str, *, seconds: float = limits.CALL_SECONDS, **arguments: Any) -> Any:
+        if self._unchecked:
+            self._check_release(self._unchecked)
+            self._unchecked = None
+        return self._call(function, seconds, arguments)
+
+    def _check_release(self, target: Target) -> None:
+        """A verdict is worth nothing if it came from another release than the one that it names."""
+        try:
+            found = self._call("version", limits.CALL_SECONDS, {})
+        except RuntimeFailure as failure:
+            raise UnavailableTarget(f"{self._command[0]} cannot import {target.title}: {failure}") from failure
+        if any(a != b for a, b in zip(parse_version(found), target.version[:3], strict=False)):
+            advice = "check PYTHONPATH" if target.is_installed else "delete that environment, and run again"
+            raise UnavailableTarget(f"{self._command[0]} imports release {found}, not {target.title}; {advice}")
+
+    def _call(self, function: str, seconds: float, arguments: dict[str, Any]) -> Any:
         from doctor.workers.messages import receive, send
 
         process = self._running()
@@ -103,7 +119,7 @@ class Worker:
         if noise:
             self._noise.seek(0)
             self._noise.truncate()
-            log.debug("%s: %s", self._command[-1], noise.rstrip())
+            log.debug("%s: %s", Path(self._command[-1]).stem, noise.rstrip())
         return noise
 
 
@@ -113,7 +129,7 @@ class Session:
     def __init__(self, progress: Progress | None = None) -> None:
         self.progress: Progress = progress or log.info
         self._scratch = tempfile.TemporaryDirectory(prefix="model-doctor-", ignore_cleanup_errors=True)
-        self._workers: dict[tuple[Path, str], Worker] = {}
+        self._workers: dict[tuple[str, ...], Worker] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -127,10 +143,19 @@ class Session:
         """A new, empty scratch folder."""
         return Path(tempfile.mkdtemp(dir=self._scratch.name, prefix=""))
 
-    def worker(self, name: str, python: Path = Path(sys.executable)) -> Worker:
-        if (python, name) not in self._workers:
-            self._workers[python, name] = Worker(python, name, Path(self._scratch.name))
-        return self._workers[python, name]
-
     def runtime(self, target: Target) -> Worker:
-        return self.worker(target.runtime, python_for(target, log.warning))
+        return self._started(target.home.command(target), target)
+
+    def worker(self, name: str) -> Worker:
+        """The runtime of this name at its default release, as a source's reference needs it."""
+        return self.runtime(target_of(registry.runtimes()[name]))
+
+    def tool(self, name: str, python: Path | None = None) -> Worker:
+        """A worker of `doctor/workers` that is no runtime, such as a quantiser."""
+        script = WORKERS / f"run_{name}.py"
+        return self._started(worker_command(python or Path(sys.executable), script, isolated=bool(python)))
+
+    def _started(self, command: list[str], target: Target | None = None) -> Worker:
+        if tuple(command) not in self._workers:
+            self._workers[tuple(command)] = Worker(command, Path(self._scratch.name), target)
+        return self._workers[tuple(command)]

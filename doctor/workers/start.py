@@ -1,4 +1,4 @@
-"""Entry point of a worker: `python start.py NAME [--version]`."""
+"""Entry point of a worker: `python start.py WORKER.py [--version]`."""
 
 import importlib
 import os
@@ -12,8 +12,10 @@ if __name__ == "__main__":
     folder = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
     package = sys.modules["doctor_workers"] = types.ModuleType("doctor_workers")
-    package.__path__ = [str(folder)]
-    module = "doctor_workers.run_" + sys.argv[1]
+    # A pack's worker joins the package, and so can import `.calls`.
+    worker = Path(sys.argv[1])
+    package.__path__ = [str(folder), str(worker.parent)]
+    module = "doctor_workers." + worker.stem
     if "--version" in sys.argv:
         print(importlib.import_module(module).version())
     else:

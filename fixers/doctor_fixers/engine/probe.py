@@ -14,7 +14,7 @@ from doctor.ports import show_shape
 from doctor.proof.agreement import error_between
 from doctor.proof.trial import Outcome
 from doctor.runtimes.session import Session
-from doctor_fixers.engine.backends import Backend
+from doctor_fixers.engine.backend import Backend
 from doctor_fixers.onnx import save
 from doctor_fixers.onnx.build import Results, rebuild
 from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
@@ -95,10 +95,11 @@ def probe(
         return Outcome("refused", str(reason))
     try:
         feeds = [] if known is None else [{value.name: known[value] for value in graph.inputs}]
-        # Some of OpenCV's layers go wrong only on the second call.
-        rounds = 2 if backend.target.runtime == "opencv" else 1
         results, _ = candidate.run(
-            backend.worker, feeds, rounds, seconds=limits.CALL_SECONDS if whole else limits.PROBE_SECONDS
+            backend.worker,
+            feeds,
+            backend.calls_per_probe,
+            seconds=limits.CALL_SECONDS if whole else limits.PROBE_SECONDS,
         )
     except RuntimeFailure as failure:
         return Outcome(failure.kind, str(failure))

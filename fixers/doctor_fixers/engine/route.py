@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from doctor.errors import RuntimeFailure, UsageError, unknown_name
+from doctor.formats.reader import format_title
 from doctor.hints import DEFAULT_TOLERANCE, Shape
 from doctor.ports import TO_NCHW, TO_NHWC, Arrays, State, show_shape
 from doctor.proof.candidate import Candidate, Step
-from doctor.proof.trial import Culprit, Trial
-from doctor_fixers.engine.backends import Backend, OnnxBackend, OpenCvBackend
+from doctor.proof.trial import Attempts, Culprit, Trial
+from doctor_fixers.engine.backend import Backend, backend_class
 from doctor_fixers.engine.locate import first_failing_node, repair_in_context
 from doctor_fixers.engine.probe import Known, isolate
 from doctor_fixers.engine.search import STRICT_TOLERANCE, Search, Stuck
@@ -42,27 +43,31 @@ class Draft:
         return replace(self, graph=graph, steps=(*self.steps, *steps), **changes)
 
 
-def backend_for(trial: Trial, graph: Graph) -> Backend | None:
-    if trial.target.runtime == "litert":
-        from doctor_fixers.backends.tflite.backend import TFLiteBackend
-
-        return TFLiteBackend(trial.target, trial.session) if trial.wants("tflite") else None
-    kind = OpenCvBackend if trial.target.runtime == "opencv" else OnnxBackend
-    return kind(trial.target, trial.session, graph.opsets.get("", 0), trial.goal) if trial.wants("onnx") else None
+DraftAt = Callable[[bool], Draft | Culprit | None]
 
 
-def candidates(trial: Trial, draft_at: Callable[[bool], Draft | None]) -> Iterator[Candidate]:
-    """`draft_at(pinned)` converts the source; it may use the input shapes when `pinned`, and gives None if it fails."""
-    for draft, is_last in _drafts(trial, draft_at):
-        if backend := backend_for(trial, draft.graph):
-            yield from _Attempt(trial, backend, draft).candidates(is_last)
+def is_open_to(trial: Trial) -> bool:
+    """Whether the target's backend writes a format that will do."""
+    return trial.wants(trial.target.home.written_format)
+
+
+def backend_for(trial: Trial, graph: Graph) -> Backend:
+    return backend_class(trial.target)(trial.target, trial.session, graph.opsets.get("", 0), trial.goal)
+
+
+def candidates(trial: Trial, draft_at: DraftAt) -> Attempts:
+    """`draft_at(pinned)` converts the source, or says why it cannot. It may use the input shapes when `pinned`."""
+    for draft, is_last in _drafts(trial, draft_at) if is_open_to(trial) else ():
+        if isinstance(draft, Draft):
+            yield from _Attempt(trial, backend_for(trial, draft.graph), draft).candidates(is_last)
+        elif draft:
+            yield draft
 
 
 def locate(trial: Trial, draft: Draft) -> Culprit | None:
     """The first node that the runtime fails alone, or else the one at which the model goes wrong."""
     graph = _pin_shapes(draft, trial.evidence.shapes, trial).graph
-    if not (backend := backend_for(trial, graph)):
-        return None
+    backend = backend_for(trial, graph)
     search, feeds = (
         Search(backend, probing=True),
         [{value: feed[value.name] for value in graph.inputs} for feed in trial.batch.feeds],
@@ -102,17 +107,20 @@ def pinning_step(trial: Trial, shapes: Mapping[str, Shape]) -> Step | None:
     return Step("pin-shapes", f"fixed {listed}, and folded the size computations", limit=limit) if opened else None
 
 
-def _drafts(trial: Trial, draft_at: Callable[[bool], Draft | None]) -> Iterator[tuple[Draft, bool]]:
+def _drafts(trial: Trial, draft_at: DraftAt) -> Iterator[tuple[Draft | Culprit | None, bool]]:
+    """Each gives up more than the one before; with each, whether its shapes are as fixed as they will get."""
     shapes, step = trial.evidence.shapes, pinning_step(trial, trial.evidence.shapes)
-    if step and step.limit and (free := draft_at(False)):
-        yield _pin_shapes(free, asked_shapes(trial), trial), False
-    if not (draft := draft_at(True)):
+    if step and step.limit:
+        free = draft_at(False)
+        yield _pin_shapes(free, asked_shapes(trial), trial) if isinstance(free, Draft) else free, False
+    if not isinstance(draft := draft_at(True), Draft):
+        yield draft, True
         return
     draft = _pin_shapes(draft, shapes, trial)
     yield draft, True
     if narrowed := _pin_settings(draft, trial):
         yield narrowed, True
-    if trial.target.runtime != "ort":
+    if not backend_class(trial.target).is_fully_dynamic:
         from doctor_fixers.engine.bounded import bound_sizes
 
         if bounded := bound_sizes((narrowed or draft).graph):
@@ -155,16 +163,16 @@ class _Attempt:
             graph = layout.transposed_inputs(graph, self.turned_inputs, self.perm)
         self.graph, bindings = backend.adapt(graph)
         self.inputs = layout.with_transposes(bindings, self.turned_inputs, self.perm)
-        self.what = "ONNX" if isinstance(backend, OnnxBackend) else "TFLite"
+        self.what = format_title(trial.target.home.written_format).removesuffix(" model")
         self.what += f" after {draft.steps[-1].fixer}" if draft.steps else ""
 
-    def candidates(self, is_last: bool) -> Iterator[Candidate]:
+    def candidates(self, is_last: bool) -> Attempts:
         trial = self.trial
         try:
             quick = Search(self.backend, probing=False, check_deadline=trial.check_deadline)
             written = self._settled(quick, None)
             yield from self._try(written, quick, self.what)
-            if self.draft.run_options or trial.goal.custom_ops or (not is_last and self.trial.target.is_float_only):
+            if self.draft.run_options or trial.goal.custom_ops or (not is_last and not self.backend.takes_open_sizes):
                 return
             trial.session.progress(f"{trial.target.label}: probing each kind of node")
             search = Search(self.backend, probing=True, check_deadline=trial.check_deadline)
@@ -179,14 +187,14 @@ class _Attempt:
                 exact = self._settled(strict, self._feeds()[-1])
                 if strict.steps != search.steps:
                     yield from self._try(exact, strict, f"{self.what}, with the least exact nodes lowered")
-            for _ in range(_MOST_CONTEXT_REPAIRS if is_last or trial.target.runtime == "ort" else 0):
+            for _ in range(_MOST_CONTEXT_REPAIRS if is_last or self.backend.is_fully_dynamic else 0):
                 trial.session.progress(f"{trial.target.label}: bisecting")
                 if not (graph := graph and repair_in_context(search, graph, self._feeds(), trial.evidence.tolerance)):
                     break
                 yield from self._try(graph, search, f"{self.what}, with a fault located by bisection")
         except Stuck as stuck:
             trial.note(self.what, f"`{stuck.node.origin}`: {stuck}")
-            trial.culprit = self._blame(stuck)
+            yield self._blame(stuck)
         except RuntimeFailure as failure:
             trial.note(self.what, f"ONNX Runtime cannot evaluate it: {failure}")
 
@@ -238,21 +246,19 @@ class _Attempt:
         )
         if self.backend.has_only_float32 and any(node.output.dtype == np.float64 for node in self.draft.graph.nodes):
             limit = limit or "float64 is computed in float32: about 7 digits remain"
-        if isinstance(self.backend, OnnxBackend):
-            return Step("write-onnx", f"wrote ONNX at opset {self.backend.opset}, with constants folded", limit=limit)
-        return Step("write-tflite", "wrote TFLite with built-in operators only", limit=limit)
+        return replace(self.backend.writing_step, limit=limit)
 
     def _layouts(self) -> tuple[tuple[int, ...], Sequence[str], Sequence[str]]:
         """Pictures enter in the layout that the runtime's users have them in, unless `convert` says which."""
-        graph, goal, runtime = self.draft.graph, self.trial.goal, self.trial.target.runtime
+        graph, goal = self.draft.graph, self.trial.goal
         if goal.format:
             inputs = dict(zip((value.name for value in graph.inputs), graph.inputs, strict=True))
             outputs = dict(zip(graph.names, graph.outputs, strict=True))
             return TO_NCHW, _four_axes(goal.inputs_as_nchw, inputs), _four_axes(goal.outputs_as_nchw, outputs)
         states = {state.name for state in self.draft.states}
-        if runtime == "opencv" and self.draft.channels_last:
+        if self.backend.picture_layout == "NCHW" and self.draft.channels_last:
             return TO_NCHW, [name for name in layout.picture_inputs(graph, 3) if name not in states], ()
-        if runtime == "litert" and not self.draft.channels_last:
+        if self.backend.picture_layout == "NHWC" and not self.draft.channels_last:
             return TO_NHWC, layout.picture_inputs(graph, 1), ()
         return TO_NCHW, (), ()
 

@@ -6,14 +6,14 @@ from doctor.errors import Unrepairable
 from doctor.proof.candidate import Step
 from doctor.runtimes.session import Session
 from doctor.targets import parse_target
-from doctor_fixers.engine.backends import OnnxBackend
+from doctor_fixers.engine.onnx_backend import DynamicOnnxBackend
 from doctor_fixers.engine.probe import probe
 from doctor_fixers.engine.search import Search, Stuck
 from doctor_fixers.onnx.graph import SUPPRESS, Graph, Node, schema_of
 from doctor_fixers.onnx.suppression import with_standard_operators
 
 
-class _Evaluator(OnnxBackend):
+class _Evaluator(DynamicOnnxBackend):
     """Suppression stays one node, for each target to lower in its own way."""
 
     def objection(self, node: Node) -> str | None:

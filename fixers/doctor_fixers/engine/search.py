@@ -11,7 +11,7 @@ from typing import Any
 from doctor.errors import RuntimeFailure
 from doctor.proof.candidate import Step
 from doctor.proof.trial import Outcome
-from doctor_fixers.engine.backends import Backend
+from doctor_fixers.engine.backend import Backend
 from doctor_fixers.engine.probe import Known, evaluate, isolate, probe
 from doctor_fixers.onnx.build import Results, origin, rebuild, remake
 from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Graph, Node
@@ -198,22 +198,21 @@ class Search:
         """For OpenCV 4, vectors only exist between reshapes, which merge once both neighbours are lowered."""
         ends = (node.input(0), node.output)
         return (
-            self.backend.target.is_float_only
+            self.backend.least_rank > 0
             and node.op == "Reshape"
-            and any(v and v.is_static and v.rank < 2 for v in ends)
+            and any(v and v.is_static and v.rank < self.backend.least_rank for v in ends)
         )
 
     def options(self, node: Node, in_context: bool = False) -> list[Lowering]:
         options = [entry for entry in lowerings_for(node) if in_context or entry.stage != Stage.CONTEXT]
-        if node.bodies and (runtime := self.backend.target.runtime) != "opencv":
-            # LiteRT runs an unrolled loop much faster than a WHILE.
+        if node.bodies and self.backend.control_flow != "unroll":
             keep = Lowering("repair-bodies", "Keep control flow, and repair the nodes inside it", self._settle_bodies)
-            options.insert(0 if runtime == "ort" else len(options), keep)
+            options.insert(0 if self.backend.control_flow == "keep" else len(options), keep)
         return options
 
     def _settle_bodies(self, node: Node) -> Results:
         self._inner = self._inner or Search(
-            self.backend, self.probing and self.backend.target.runtime == "ort", self.check_deadline
+            self.backend, self.probing and self.backend.is_fully_dynamic, self.check_deadline
         )
         try:
             bodies = {name: self._inner.settle(body, None) for name, body in node.bodies.items()}

@@ -3,8 +3,9 @@
 import statistics
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from doctor import formats, registry
+from doctor import formats
 from doctor.errors import RuntimeFailure, Unrepairable, UsageError
 from doctor.hints import Hints
 from doctor.jobs.quantization import Loss, Recipe, measure_loss
@@ -12,12 +13,14 @@ from doctor.jobs.repair import repair
 from doctor.proof.candidate import Candidate, Step
 from doctor.proof.evidence import Batch
 from doctor.proof.goal import Goal
+from doctor.proof.subject import open_subject
 from doctor.proof.trial import Culprit, Outcome, Trial
 from doctor.proof.verify import Proof
+from doctor_fixers.engine.backend import backend_class
 from doctor_fixers.quantize.aware import convert_aware_graph
 from doctor_fixers.quantize.effects import with_effects
 from doctor_fixers.quantize.layers import Layer, named_layers, rank_layers
-from doctor_fixers.quantize.quantizers import Form, OnnxQuantizer, Quantizer, TFLiteQuantizer, refusal
+from doctor_fixers.quantize.quantizers import Form, OnnxQuantizer, Quantizer, TFLiteQuantizer
 
 _LEAST_SAMPLES = 6
 _RANGE_SAMPLES = 8
@@ -28,10 +31,9 @@ _MARGINS = (0.9, 0.6, 0.3)
 _LARGEST_SHARE = 0.97
 
 
-def quantize(trial: Trial, recipe: Recipe) -> tuple[Candidate, Proof] | None:
-    if reason := refusal(trial.target, recipe):
-        trial.culprit = Culprit(f"{trial.target.title} cannot run this: {reason}")
-        return None
+def quantize(trial: Trial, recipe: Recipe) -> tuple[Candidate, Proof] | Culprit:
+    if reason := backend_class(trial.target).cannot_quantize(trial.target, recipe):
+        return Culprit(f"{trial.target.title} cannot run this: {reason}")
     return _Job(trial, recipe).run()
 
 
@@ -55,16 +57,16 @@ class _Job:
             Batch(samples.feeds[start::3], samples.expected[start::3]) for start in range(3)
         )
 
-    def run(self) -> tuple[Candidate, Proof] | None:
+    def run(self) -> tuple[Candidate, Proof] | Culprit:
         trial, recipe = self.trial, self.recipe
         # Per-channel scales need opset 13, and 16-bit ones opset 21.
-        trial.goal = (
-            Goal("tflite")
-            if trial.target.runtime == "litert"
-            else Goal("onnx", 21 if recipe.mode == "int16x8" else 13, is_least_opset=True)
+        is_tflite = trial.target.home.written_format == "tflite"
+        goal = (
+            Goal("tflite") if is_tflite else Goal("onnx", 21 if recipe.mode == "int16x8" else 13, is_least_opset=True)
         )
-        if not (found := repair(trial)):
-            return None
+        trial = self.trial = Trial(trial.target, trial.evidence, goal, trial.tried)
+        if isinstance(found := repair(trial), Culprit):
+            return found
         self.floating, self.float_proof = found
         self.layers: list[Layer] = []
         for candidate, kept in [(convert_aware_graph(trial, recipe), [])] if recipe.input_stats else self._candidates():
@@ -77,11 +79,11 @@ class _Job:
                 trial.note("quantisation", "the result is no smaller than the float model")
             else:
                 return self._result(candidate, kept, losses, seconds)
-        return None
+        return trial.last_failure()
 
     def _candidates(self) -> Iterator[tuple[Candidate, list[str]]]:
         trial, recipe = self.trial, self.recipe
-        kind = TFLiteQuantizer if trial.target.runtime == "litert" else OnnxQuantizer
+        kind = TFLiteQuantizer if trial.target.home.written_format == "tflite" else OnnxQuantizer
         quantizer: Quantizer = kind(self.floating, recipe, trial.session)
         self._feeds = [
             {p.name: p.apply(feed[p.source]) for p in self.floating.inputs if p.name} for feed in self.calibration.feeds
@@ -92,7 +94,7 @@ class _Job:
             )
         source = formats.read(quantizer.model, Hints(), trial.session.folder)
         trial.session.progress(f"{trial.target.label}: measuring the layers' ranges")
-        self._float_model = registry.hook(f"subject:{source.family}")(source, Hints(), trial.session)
+        self._float_model: Any = open_subject(source, Hints(), trial.session)
         self.layers = rank_layers(self._float_model, self._feeds[:_RANGE_SAMPLES], recipe.mode)
         asked = named_layers(self.layers, recipe.keep_float)
         for form in quantizer.forms:

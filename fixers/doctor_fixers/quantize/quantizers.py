@@ -13,34 +13,11 @@ from doctor.ports import Arrays
 from doctor.proof.candidate import Candidate
 from doctor.runtimes.environments import environment
 from doctor.runtimes.session import Session, Worker
-from doctor.targets import Target
 from doctor_fixers.backends.tflite.flatbuffer import save_model, sign
 from doctor_fixers.quantize.edges import integer_onnx_edges, integer_tflite_edges
 
 Form = dict[str, Any]
 _LITERT_QUANTIZER = "ai-edge-quantizer==0.10.*"
-
-
-def refusal(target: Target, recipe: Recipe) -> str | None:
-    """Why the runtime cannot have this mode, whatever the model."""
-    reasons = (
-        (recipe.sparse and target.runtime != "litert", "only TFLite stores sparse weights"),
-        (
-            recipe.input_stats and target.runtime != "litert",
-            "only TFLiteConverter reads a quantisation-aware graph's ranges",
-        ),
-        (recipe.mode == "int16x8" and target.runtime == "opencv", "OpenCV has no 16-bit activations"),
-        (
-            recipe.mode == "int16x8" and target.runtime == "ort" and target.version < (1, 17),
-            "16-bit activations came in ONNX Runtime 1.17",
-        ),
-        (recipe.mode == "dynamic" and target.is_float_only, "OpenCV 4 has no dynamic quantisation"),
-        (
-            recipe.io_type != "float" and target.runtime == "opencv",
-            "OpenCV takes and gives float32 at the edges of a quantised model",
-        ),
-    )
-    return next((reason for applies, reason in reasons if applies), None)
 
 
 class Quantizer(ABC):
@@ -76,7 +53,7 @@ class Quantizer(ABC):
 class OnnxQuantizer(Quantizer):
     def __init__(self, floating: Candidate, recipe: Recipe, session: Session) -> None:
         super().__init__(floating, recipe, session)
-        self.worker = session.worker("ort_quantizer")
+        self.worker = session.tool("ort_quantizer")
         self.worker.call("prepare", model=str(floating.folder / floating.model), path=str(self.model))
         # Activations and weights share a sign: mixed, they saturate on x86 without VNNI.
         signs = [recipe.io_type] if recipe.io_type != "float" else ["int8", "uint8"]
@@ -100,7 +77,7 @@ class TFLiteQuantizer(Quantizer):
     def __init__(self, floating: Candidate, recipe: Recipe, session: Session) -> None:
         super().__init__(floating, recipe, session)
         python = environment("litert-quantizer", [_LITERT_QUANTIZER, "numpy<2.6"], logging.getLogger("doctor").warning)
-        self.worker = session.worker("litert_quantizer", python)
+        self.worker = session.tool("litert_quantizer", python)
         model = parse(floating.folder / floating.model)
         if not model.signatureDefs:
             graph = model.subgraphs[0]

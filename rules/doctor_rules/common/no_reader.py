@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
-from doctor.formats.source import FORMAT_TITLES, Source
+from doctor.formats.reader import format_title
+from doctor.formats.source import Source
 from doctor.registry import Problem, rule
 from doctor.targets import Target
 
@@ -25,4 +26,4 @@ def no_reader(source: Source, target: Target) -> Iterator[Problem]:
     `fix` converts the model, and freezes it first where needed.
     """
     if source.format not in target.formats:
-        yield Problem(f"{target.title} has no reader for this {FORMAT_TITLES[source.format]}")
+        yield Problem(f"{target.title} has no reader for this {format_title(source.format)}")

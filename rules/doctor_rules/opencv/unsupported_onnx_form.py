@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from doctor.formats.onnx import label
 from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
-from doctor.targets import RELEASES, Target
+from doctor.targets import Target, known_releases
 from doctor_rules.tables import read_table, table_for
 from doctor_rules.tables.forms import judge, traits_of
 
@@ -62,7 +62,7 @@ def _problem(
 ) -> Problem | None:
     if not (failure := judge(operators.get(op, {}), traits)):
         return None
-    later = [release for release in RELEASES["opencv"] if tuple(map(int, release.split("."))) > target.version]
+    later = [release for release in known_releases()["opencv"] if tuple(map(int, release.split("."))) > target.version]
     working = next(
         (release for release in later if not judge(read_table(f"opencv@{release}")["onnx"].get(op, {}), traits)), None
     )

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from doctor.targets import RELEASES, Target, parse_version
+from doctor.targets import Target, known_releases, parse_version
 
 FOLDER = Path(__file__).parent
 
@@ -30,9 +30,10 @@ def read_table(label: str) -> dict[str, Any]:
 
 def table_for(target: Target) -> Table:
     """The nearest release of the same major version, since a new major version can be another engine."""
-    name, wanted = "tflite" if target.is_tensorflow_lite else target.runtime, (*target.version, 0)[:2]
+    name, wanted = target.series, (*target.version, 0)[:2]
     release = min(
-        RELEASES[name], key=lambda known: [abs(a - b) for a, b in zip(parse_version(known), wanted, strict=False)]
+        known_releases()[name],
+        key=lambda known: [abs(a - b) for a, b in zip(parse_version(known), wanted, strict=False)],
     )
     probed = parse_version(release)[:2]
     note = "" if probed == wanted else f"predicted from release {release}, the nearest one with a table"

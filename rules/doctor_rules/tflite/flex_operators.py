@@ -19,6 +19,6 @@ def flex_operators(source: TFLiteSource, target: Target) -> Iterator[Problem]:
 
     `fix` replaces the ones that it can with builtins. Converting the source again with `fix` is better still.
     """
-    for operator in () if target.is_tensorflow_lite and (2, 15) <= target.version < (2, 19) else source.operators():
+    for operator in () if target.series == "tflite" and (2, 15) <= target.version < (2, 19) else source.operators():
         if operator.name.startswith("Flex"):
             yield Problem(f"`{operator.name}` needs TensorFlow's kernels", operator.label)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from doctor.proof.candidate import Step
 from doctor_fixers.backends.tflite import control  # noqa: F401 (registers its translators)
 from doctor_fixers.backends.tflite.builtins import PREFIX, builtin, int32
 from doctor_fixers.backends.tflite.flatbuffer import Writer
@@ -12,7 +13,7 @@ from doctor_fixers.backends.tflite.fusions import fuse, transpose_as_reshape
 from doctor_fixers.backends.tflite.operators import translate
 from doctor_fixers.backends.tflite.shortcuts import shortcut
 from doctor_fixers.backends.tflite.windows import channels_last
-from doctor_fixers.engine.backends import Backend
+from doctor_fixers.engine.backend import Backend
 from doctor_fixers.engine.probe import isolate
 from doctor_fixers.onnx.build import Results, op, rebuild, remake
 from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Graph, Node, Value
@@ -23,7 +24,14 @@ _MOST_ROUNDS = 8
 
 
 class TFLiteBackend(Backend):
+    picture_layout = "NHWC"
+    # LiteRT runs an unrolled loop much faster than a WHILE.
+    control_flow = "unroll-first"
     has_only_float32 = True
+
+    @property
+    def writing_step(self) -> Step:
+        return Step("write-tflite", "wrote TFLite with built-in operators only")
 
     def objection(self, node: Node) -> str | None:
         try:

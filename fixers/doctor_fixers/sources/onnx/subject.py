@@ -1,33 +1,32 @@
 """An ONNX source: ONNX Runtime with its optimiser off is the reference."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import onnx
 
-from doctor.errors import RuntimeFailure, Unrepairable
+from doctor.errors import RuntimeFailure
 from doctor.formats.onnx import OnnxSource, all_nodes, port_of
 from doctor.formats.onnx_view import OnnxView
 from doctor.hints import Hints
 from doctor.ports import Arrays, Binding
 from doctor.proof.candidate import Candidate, Step, copy_files
-from doctor.proof.subject import Subject, Tensor, row_by_row
-from doctor.proof.trial import Culprit, Trial
+from doctor.proof.subject import row_by_row
+from doctor.proof.trial import Attempts, Trial
 from doctor.runtimes.session import Session
 from doctor.targets import parse_target
 from doctor_fixers.engine import route
-from doctor_fixers.engine.backends import OnnxBackend
-from doctor_fixers.engine.probe import evaluate
+from doctor_fixers.engine.onnx_backend import OnnxBackend
 from doctor_fixers.engine.runnable import make_runnable
-from doctor_fixers.onnx.graph import Graph, Value, schema_of
+from doctor_fixers.engine.subject import DraftSubject, constant_outputs
+from doctor_fixers.onnx.graph import Graph, schema_of
 from doctor_fixers.onnx.load import TRAINING_FIXER, load
 from doctor_fixers.sources.onnx.batch import free_batch
 from doctor_fixers.sources.onnx.cut import cut, resolve
 
 
-class OnnxSubject(Subject):
+class OnnxSubject(DraftSubject):
     framework = "ONNX Runtime"
     source: OnnxSource
 
@@ -49,26 +48,17 @@ class OnnxSubject(Subject):
     def untouched(self, trial: Trial) -> Candidate | None:
         if self._model is not self.source.model:
             return None
-        return replace(self._as_given(), run_options=self._options if trial.target.runtime == "ort" else {})
+        return replace(
+            self._as_given(), run_options=self._options if trial.target.home.loads_operator_libraries else {}
+        )
 
-    def candidates(self, trial: Trial) -> Iterator[Candidate]:
+    def candidates(self, trial: Trial) -> Attempts:
         draft = self.draft
         if self._row_by_row and (freed := free_batch(draft.graph)):
             draft = draft.then(*freed)
-        if self._options and trial.target.runtime == "ort":
+        if self._options and trial.target.home.loads_operator_libraries:
             draft = replace(draft, run_options=self._options)
         yield from route.candidates(trial, lambda pinned: draft)
-
-    def tensors(self, feed: Arrays) -> Sequence[Tensor]:
-        graph = self.draft.graph
-        varying = _varying(graph)
-        inner = [value for node in graph.nodes for value in node.outputs if value in varying]
-        known = evaluate(self.session, graph, {value: feed[value.name] for value in graph.inputs}, inner)
-        return [
-            Tensor(v.name, v.node.origin, v.node.name, known[v], [read.name for read in v.node.variables])
-            for v in inner
-            if v.node and v in known
-        ]
 
     def time(self, feed: Arrays, calls: int) -> list[float]:
         return self._reference[0].run(self.session.worker("ort"), [feed], calls)[1]
@@ -76,16 +66,8 @@ class OnnxSubject(Subject):
     def release(self) -> None:
         self.session.worker("ort").stop()
 
-    def locate(self, trial: Trial) -> Culprit | None:
-        try:
-            return route.locate(trial, self.draft)
-        except Unrepairable as error:
-            return Culprit(str(error), error.node)
-
     def constant_outputs(self) -> set[str]:
-        graph = self._loaded[0]
-        varying = _varying(graph)
-        return {name for name, value in zip(graph.names, graph.outputs, strict=True) if value not in varying}
+        return constant_outputs(self._loaded[0])
 
     @cached_property
     def draft(self) -> route.Draft:
@@ -158,15 +140,6 @@ class OnnxSubject(Subject):
         outputs = row_by_row(run, feed)
         self._row_by_row, self.framework = True, "ONNX Runtime, one row at a time"
         return outputs
-
-
-def _varying(graph: Graph) -> set[Value]:
-    """The values that depend on the inputs' content."""
-    varying = set(graph.inputs)
-    for node in graph.nodes:
-        if node.op not in ("Shape", "Size") and varying.intersection(node.operands):
-            varying.update(node.outputs)
-    return varying
 
 
 def _index_bounds(model: onnx.ModelProto) -> dict[str, int]:

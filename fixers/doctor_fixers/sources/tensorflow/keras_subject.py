@@ -1,7 +1,7 @@
 """A Keras file: the model called in inference mode is the reference, and its trace takes TensorFlow's routes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from doctor.ports import Arrays, Port
 from doctor.proof.candidate import Candidate, Step, copy_files
 from doctor.proof.data import by_input
 from doctor.proof.subject import Subject, Tensor, pinned_array
-from doctor.proof.trial import Trial
+from doctor.proof.trial import Attempts, Trial
 from doctor.runtimes.session import Session
 from doctor_fixers.sources.tensorflow.frozen.edit import become_const
 from doctor_fixers.sources.tensorflow.frozen.interface import Network
@@ -62,7 +62,7 @@ class KerasSubject(Subject):
     def untouched(self, trial: Trial) -> Candidate | None:
         return None
 
-    def candidates(self, trial: Trial) -> Iterator[Candidate]:
+    def candidates(self, trial: Trial) -> Attempts:
         return self._routes.candidates(trial)
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:

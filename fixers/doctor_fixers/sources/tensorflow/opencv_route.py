@@ -10,11 +10,11 @@ from google.protobuf import text_format
 from doctor.errors import RuntimeFailure
 from doctor.formats.graphdef.graph import GraphIndex, const_array, node_of, tensor
 from doctor.formats.tensorflow_protos import DTYPES, GraphDef
-from doctor.ports import TO_NCHW, TO_NHWC, Binding
-from doctor.proof.agreement import error_between
+from doctor.ports import Binding
 from doctor.proof.candidate import Candidate, Step
 from doctor.proof.trial import Trial
 from doctor.runtimes.session import Session
+from doctor_fixers.engine.imported_layouts import with_imported_layouts
 from doctor_fixers.sources.tensorflow.frozen.edit import become_const, drop_control_inputs, rewire
 from doctor_fixers.sources.tensorflow.frozen.interface import Network
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen
@@ -101,28 +101,4 @@ def bound_for_opencv(candidate: Candidate, network: Network, trial: Trial) -> Ca
 
     inputs = tuple(Binding(key, node_of(name), dtype="float32") for key, name in network.inputs.items())
     outputs = tuple(Binding(key, layer_of(name)) for key, name in network.outputs.items())
-    return with_opencv_layouts(replace(candidate, inputs=inputs, outputs=outputs), trial)
-
-
-def with_opencv_layouts(candidate: Candidate, trial: Trial) -> Candidate:
-    """OpenCV's TensorFlow and TFLite importers take NCHW. Which layout an output has shows only in its values."""
-    feed, expected = trial.batch.feeds[0], trial.batch.expected[0]
-    inputs = tuple(
-        replace(port, transpose=TO_NCHW) if feed[port.source].ndim == 4 else port for port in candidate.inputs
-    )
-    candidate = replace(candidate, inputs=inputs)
-    if not any(array.ndim == 4 for array in expected.values()):
-        return candidate
-    try:
-        got = candidate.run(trial.worker, [feed])[0][0]
-    except RuntimeFailure:
-        return candidate
-
-    def is_turned(name: str) -> bool:
-        value, wanted = got[name], expected[name]
-        fits = value.ndim == 4 and value.transpose(TO_NHWC).shape == wanted.shape
-        return fits and error_between(value.transpose(TO_NHWC), wanted) <= error_between(value, wanted)
-
-    return replace(
-        candidate, outputs=tuple(replace(p, transpose=TO_NHWC) if is_turned(p.source) else p for p in candidate.outputs)
-    )
+    return with_imported_layouts(replace(candidate, inputs=inputs, outputs=outputs), trial)

@@ -8,7 +8,7 @@ from doctor.errors import RuntimeFailure
 from doctor.ports import Arrays, Binding, Port
 from doctor.proof.candidate import Candidate, Step
 from doctor.proof.subject import Subject
-from doctor.proof.trial import Trial
+from doctor.proof.trial import Attempts, Trial
 from doctor.runtimes.session import Session
 from doctor_fixers.engine import route
 from doctor_fixers.sources.tensorflow import opencv_route
@@ -40,8 +40,8 @@ class Routes:
         self._drafts: OnnxDrafts | None = None
         self.detector: DetectorRoute | None = None
 
-    def candidates(self, trial: Trial) -> Iterator[Candidate]:
-        if trial.goal.format == "graphdef" and trial.target.runtime == "tensorflow":
+    def candidates(self, trial: Trial) -> Attempts:
+        if trial.target.home.written_format == "graphdef":
             yield from self._cleaned_graph(trial)
             return
         self.detector = self.detector or DetectorRoute(self.convertible, trial)
@@ -55,11 +55,11 @@ class Routes:
                     yield from opencv_route.candidates(
                         frozen, trial, bool(self._subject.hints.config) and not trial.goal.format, pinned
                     )
-                if trial.target.runtime == "litert":
+                if trial.target.home.written_format == "tflite":
                     yield from convert_to_tflite(frozen, trial, pinned)
             except RuntimeFailure as failure:
                 trial.note("TensorFlow's converter", str(failure))
-        if trial.target.runtime == "litert" or trial.wants("onnx"):
+        if route.is_open_to(trial):
             self._drafts = self._drafts or OnnxDrafts(self.convertible, trial.evidence, trial.goal)
             yield from route.candidates(trial, partial(self._drafts.offer, trial))
 

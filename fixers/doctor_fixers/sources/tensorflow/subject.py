@@ -1,6 +1,6 @@
 """A frozen graph, text graph, checkpoint or SavedModel: TensorFlow with its optimisers off is the reference."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from doctor.hints import Hints
 from doctor.ports import Arrays, Port
 from doctor.proof.candidate import Candidate, copy_files
 from doctor.proof.subject import Subject, Tensor
-from doctor.proof.trial import Trial
+from doctor.proof.trial import Attempts, Trial
 from doctor.runtimes.session import Session
 from doctor_fixers.sources.tensorflow.detection.crops import KEEP_CROPS_INSIDE, UNSTEADY
 from doctor_fixers.sources.tensorflow.frozen.edit import pruned
@@ -83,7 +83,7 @@ class TensorFlowSubject(Subject):
         )
         return bound_for_opencv(given, Network(self.source.graph, self._view.inputs, self._view.outputs), trial)
 
-    def candidates(self, trial: Trial) -> Iterator[Candidate]:
+    def candidates(self, trial: Trial) -> Attempts:
         return self._routes.candidates(trial)
 
     def companions(self, trial: Trial) -> tuple[dict[str, Any], Mapping[str, Path]]:

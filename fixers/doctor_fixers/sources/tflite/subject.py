@@ -12,12 +12,14 @@ from doctor.hints import Hints
 from doctor.ports import Arrays, Binding, Port
 from doctor.proof.candidate import Candidate, Step, copy_files
 from doctor.proof.subject import Subject, Tensor, row_by_row
-from doctor.proof.trial import Culprit, Trial
+from doctor.proof.trial import Attempts, Culprit, Trial
+from doctor.runtimes.litert import FLEX_TARGET
 from doctor.runtimes.session import Session, Worker
-from doctor.targets import FLEX_TARGET, parse_target
+from doctor.targets import parse_target
 from doctor.workers.screen import reaches_out
 from doctor_fixers.backends.tflite.flatbuffer import save_model
 from doctor_fixers.engine import route
+from doctor_fixers.engine.imported_layouts import with_imported_layouts
 from doctor_fixers.sources.onnx.cut import resolve
 from doctor_fixers.sources.tensorflow.convert.to_onnx import draft_from_tflite
 from doctor_fixers.sources.tflite.cut import cut
@@ -64,16 +66,14 @@ class TFLiteSubject(Subject):
         if self._steps:
             return None
         given = self._as_given()
-        if trial.target.runtime != "opencv":
+        if not trial.target.home.imports_channels_first:
             return given
-        from doctor_fixers.sources.tensorflow.opencv_route import with_opencv_layouts
-
         inputs = tuple(replace(port, name=text(self._inputs[port.source].name)) for port in given.inputs)
         outputs = tuple(replace(port, name=text(self._outputs[port.source].name)) for port in given.outputs)
-        return with_opencv_layouts(replace(given, inputs=inputs, outputs=outputs), trial)
+        return with_imported_layouts(replace(given, inputs=inputs, outputs=outputs), trial)
 
-    def candidates(self, trial: Trial) -> Iterator[Candidate]:
-        if trial.target.runtime == "litert":
+    def candidates(self, trial: Trial) -> Attempts:
+        if trial.target.home.written_format == "tflite":
             yield from self._edited(trial)
         yield from route.candidates(trial, lambda pinned: replace(self.draft, steps=self._steps + self.draft.steps))
 
@@ -102,7 +102,7 @@ class TFLiteSubject(Subject):
 
     def locate(self, trial: Trial) -> Culprit | None:
         """The default delegate's message hides the node; without the delegate, the interpreter names it."""
-        if trial.target.runtime != "litert":
+        if trial.target.home.written_format != "tflite":
             return None
         try:
             self._original.run(trial.worker, trial.batch.feeds, optimise=False)

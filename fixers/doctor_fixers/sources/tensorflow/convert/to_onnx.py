@@ -14,8 +14,9 @@ from doctor.ports import Arrays, Port
 from doctor.proof.candidate import Step
 from doctor.proof.evidence import Evidence
 from doctor.proof.goal import Goal
-from doctor.proof.trial import Trial
+from doctor.proof.trial import Culprit, Trial
 from doctor.runtimes.session import Session
+from doctor_fixers.engine.backend import backend_class
 from doctor_fixers.engine.probe import evaluate
 from doctor_fixers.engine.route import Draft
 from doctor_fixers.engine.runnable import make_runnable
@@ -86,13 +87,12 @@ class OnnxDrafts:
         self._is_loosely_sized = any(node.op in _LOOSELY_SIZED for node in every_node(frozen.network.proto))
         self._made: dict[tuple[bool, bool, bool], Draft | Unrepairable] = {}
 
-    def offer(self, trial: Trial, pinned: bool) -> Draft | None:
+    def offer(self, trial: Trial, pinned: bool) -> Draft | Culprit:
         try:
-            return self._get(pinned, self._is_loosely_sized and trial.target.runtime != "ort")
+            return self._get(pinned, self._is_loosely_sized and not backend_class(trial.target).is_fully_dynamic)
         except Unrepairable as error:
             trial.note(f"conversion to ONNX{' at a fixed shape' * pinned}", str(error))
-            trial.give_up(error)
-            return None
+            return Culprit.of(error)
 
     def _get(self, pinned: bool, keeps_sizes: bool) -> Draft:
         """A pinned draft is the last resort, so it is checked against the reference, and converted again if need be."""

@@ -1,14 +1,14 @@
 """The route for a detector whose suppression stages are understood."""
 
 import contextlib
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from doctor.proof.candidate import Candidate, Step
+from doctor.proof.candidate import Step
 from doctor.proof.evidence import Evidence
-from doctor.proof.trial import Trial
+from doctor.proof.trial import Attempts, Culprit, Trial
 from doctor_fixers.engine import route
+from doctor_fixers.engine.backend import backend_class
 from doctor_fixers.onnx.build import Results, rebuild
 from doctor_fixers.onnx.graph import Decline, Node, Value
 from doctor_fixers.onnx.lowerings.control_flow import unroll_loop
@@ -31,15 +31,15 @@ class DetectorRoute:
     def text_graph(self) -> TextGraph:
         return TextGraph(self._frozen, self.sites, self._evidence)
 
-    def candidates(self, trial: Trial) -> Iterator[Candidate]:
-        def draft_at(pinned: bool) -> route.Draft | None:
-            if not (draft := self._drafts.offer(trial, pinned)):
-                return None
-            if trial.target.runtime == "ort":
+    def candidates(self, trial: Trial) -> Attempts:
+        def draft_at(pinned: bool) -> route.Draft | Culprit:
+            if not isinstance(draft := self._drafts.offer(trial, pinned), route.Draft):
+                return draft
+            if backend_class(trial.target).is_fully_dynamic:
                 return draft.then(with_exact_resizing(draft.graph))
             return _unrolled(draft, trial.evidence) if pinned else draft
 
-        if self.sites and (trial.target.runtime == "litert" or trial.wants("onnx")):
+        if self.sites:
             yield from route.candidates(trial, draft_at)
         if self.sites and trial.target.is_float_only and trial.wants("graphdef"):
             yield from self.text_graph.candidates(trial)

@@ -15,7 +15,7 @@ from doctor.ports import TO_NCHW, Arrays, Binding, Port
 from doctor.proof.agreement import errors_of
 from doctor.proof.candidate import Candidate, Step
 from doctor.proof.evidence import Evidence
-from doctor.proof.trial import Culprit, Trial
+from doctor.proof.trial import Attempts, Culprit, Trial
 from doctor_fixers.engine.route import pinning_step
 from doctor_fixers.onnx.graph import Decline
 from doctor_fixers.onnx.shaping import require
@@ -74,15 +74,17 @@ class TextGraph:
         entry = {**_FILES, **described, "limits": limits, "samples": len(errors), "error": max(errors)}
         return {"text_graph": entry}, {name: folder / Path(name).name for name in _FILES.values()}
 
-    def candidates(self, trial: Trial) -> Iterator[Candidate]:
+    def candidates(self, trial: Trial) -> Attempts:
         """The whole model, with the source's outputs."""
         what, folder = "OpenCV's own detection layers", self._session.folder()
         try:
             with _declining():
                 proto = GraphDef(node=self._layers[0].node)
-                roles = self._roles(trial)
+                roles = self._roles()
         except Unrepairable as reason:
             trial.note(what, str(reason))
+            if reason.node:
+                yield Culprit.of(reason)
             return
         names = as_source_outputs(proto, self._sites[-1], self._first_class(roles))
         write_graph(proto, folder, with_text_graph=not trial.goal.format)
@@ -111,7 +113,7 @@ class TextGraph:
     def _tracer(self) -> Tracer:
         return Tracer(self._network, self._evidence.search.feeds[0], self._session.worker("tensorflow"))
 
-    def _roles(self, trial: Trial) -> dict[str, str]:
+    def _roles(self) -> dict[str, str]:
         """Which of the last stage's results each of the source's outputs is."""
         graph = GraphIndex(self._network.proto)
         known = {port.name: role for role, port in self._sites[-1].outputs if role in (*_ROLES, "count")}
@@ -121,8 +123,7 @@ class TextGraph:
             roles[key] = [known[each] for each in read & known.keys()]
         if others := [key for key, found in roles.items() if len(found) != 1]:
             advice = "ask for the boxes, scores, classes and count alone, with --output"
-            trial.culprit = Culprit("OpenCV's detection layer has no such output", others[0], advice=advice)
-            raise Decline(f"they cannot give `{others[0]}`")
+            raise Unrepairable("OpenCV's detection layer has no such output", others[0], advice)
         return {key: found[0] for key, found in roles.items()}
 
     def _first_class(self, roles: dict[str, str]) -> float:

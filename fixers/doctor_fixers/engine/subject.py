@@ -1,0 +1,70 @@
+"""The least that a source must do to reach every target: run itself, and give our graph."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from doctor.errors import Unrepairable
+from doctor.ports import Arrays
+from doctor.proof.candidate import Candidate
+from doctor.proof.subject import Subject, Tensor
+from doctor.proof.trial import Attempts, Culprit, Trial
+from doctor_fixers.engine import route
+from doctor_fixers.engine.probe import evaluate
+from doctor_fixers.onnx.graph import Graph, Value
+
+
+class DraftSubject(Subject):
+    """Subclasses set `framework`, `inputs` and `outputs`, and give `evaluate` and `draft`."""
+
+    @property
+    @abstractmethod
+    def draft(self) -> route.Draft: ...
+
+    def untouched(self, trial: Trial) -> Candidate | None:
+        return None
+
+    def candidates(self, trial: Trial) -> Attempts:
+        return route.candidates(trial, lambda pinned: self.draft)
+
+    def tensors(self, feed: Arrays) -> Sequence[Tensor]:
+        graph = self.draft.graph
+        varying = varying_values(graph)
+        inner = [value for node in graph.nodes for value in node.outputs if value in varying]
+        known = evaluate(self.session, graph, {value: feed[value.name] for value in graph.inputs}, inner)
+        return [
+            Tensor(v.name, v.node.origin, v.node.name, known[v], [read.name for read in v.node.variables])
+            for v in inner
+            if v.node and v in known
+        ]
+
+    def time(self, feed: Arrays, calls: int) -> list[float]:
+        seconds = []
+        for _ in range(calls):
+            start = time.perf_counter()
+            self.evaluate([feed])
+            seconds.append(time.perf_counter() - start)
+        return seconds
+
+    def locate(self, trial: Trial) -> Culprit | None:
+        try:
+            return route.locate(trial, self.draft)
+        except Unrepairable as error:
+            return Culprit.of(error)
+
+    def constant_outputs(self) -> set[str]:
+        return constant_outputs(self.draft.graph)
+
+
+def varying_values(graph: Graph) -> set[Value]:
+    """The values that depend on the inputs' content."""
+    varying = set(graph.inputs)
+    for node in graph.nodes:
+        if node.op not in ("Shape", "Size") and varying.intersection(node.operands):
+            varying.update(node.outputs)
+    return varying
+
+
+def constant_outputs(graph: Graph) -> set[str]:
+    varying = varying_values(graph)
+    return {name for name, value in zip(graph.names, graph.outputs, strict=True) if value not in varying}
