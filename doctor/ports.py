@@ -23,7 +23,8 @@ class Port:
     """An input or output of the source.
 
     `bound` is the size of the table that an integer input indexes. `usual` is the height and width that the model
-    resizes a picture to. `channels` is the size that a convolution needs an open last axis to have.
+    resizes a picture to. `channels` is the size that a convolution needs an open last axis to have. `example` is the
+    shape that the model was made for, where it takes others too.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Port:
     bound: int | None = None
     usual: tuple[int, ...] | None = None
     channels: int | None = None
+    example: tuple[int, ...] | None = None
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:

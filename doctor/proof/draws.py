@@ -33,6 +33,8 @@ def guess_shapes(ports: Sequence[Port], known: Mapping[str, Shape]) -> Iterator[
 
 
 def _fill(port: Port, batch: int, rank: int, channels: int, side: int) -> Shape:
+    if port.example:
+        return port.example
     dims = list(port.shape if port.shape is not None else (None,) * rank)
     if port.channels:
         dims[-1] = port.channels

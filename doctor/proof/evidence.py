@@ -78,9 +78,13 @@ class Evidence:
 
     def compare(self, got: Arrays, feed: Arrays, expected: Arrays) -> tuple[dict[str, float] | None, str | None]:
         """Each output's error, or None for a toss-up; and a doubt, if it took the steadied source to agree."""
+        if (aligned := self.subject.aligned(got, expected)) is None:
+            return None, None
 
         def against(outputs: Arrays) -> dict[str, float] | None:
-            return errors_of(got, {n: v for n, v in outputs.items() if n not in self.random_outputs}, self.tolerance)
+            return errors_of(
+                aligned, {n: v for n, v in outputs.items() if n not in self.random_outputs}, self.tolerance
+            )
 
         def agrees(errors: dict[str, float] | None) -> bool:
             return errors is not None and max(errors.values(), default=0) <= self.tolerance
@@ -99,6 +103,8 @@ class Evidence:
         expected = [outputs for batch in batches for outputs in batch.expected]
         if len(expected) < 2:
             return "the source accepted too few different inputs"
+        if reason := self.subject.doubt(expected):
+            return reason
         flat = []
         for port in self.subject.outputs:
             values = [outputs[port.name] for outputs in expected]
@@ -169,7 +175,8 @@ class Evidence:
     def _draw(self, shapes: dict[str, Shape], turn: int | None = None) -> Arrays:
         turn = next(self._turns) if turn is None else turn
         like = {name: rows[turn % len(rows)] for name, rows in self._data.items()}
-        return {port.name: draw(port, shapes, like.get(port.name), turn, self._rng) for port in self.subject.inputs}
+        feed = {port.name: draw(port, shapes, like.get(port.name), turn, self._rng) for port in self.subject.inputs}
+        return self.subject.provoked(feed)
 
     def _batch(self, supplied: list[Arrays], count: int, shapes: dict[str, Shape], attempts: int = 4) -> Batch:
         drawn = (self._draw(shapes) for _ in range((count - len(supplied)) * attempts))

@@ -100,6 +100,18 @@ class Subject(ABC):
         """Where the source itself decides something by rounding: its outputs with that settled, and what it is."""
         return None
 
+    def provoked(self, feed: Arrays) -> Arrays:
+        """A generated input, changed so that the model has something to say: a detector finds nothing in noise."""
+        return feed
+
+    def aligned(self, got: Arrays, expected: Arrays) -> Arrays | None:
+        """A target's outputs with what rounding alone decides put right, or None if that makes this input no test."""
+        return got
+
+    def doubt(self, expected: Sequence[Arrays]) -> str | None:
+        """Why agreement with these reference outputs proves too little, if only the source can tell."""
+        return None
+
     def companions(self, trial: Trial) -> tuple[dict[str, Any], Mapping[str, Path]]:
         """Further verified forms of a repaired model: their entries in the manifest, and their files."""
         return {}, {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -17,6 +18,15 @@ def _load(model: str, config: str | None) -> Any:
     return cv2.dnn.readNetFromTensorflow(model, config or "") if model.endswith(".pb") else cv2.dnn.readNet(model)
 
 
+@lru_cache(maxsize=1)
+def _reference(model: str, config: str | None, shapes: tuple[Any, ...]) -> Any:
+    """Loaded again for other shapes, since PriorBox keeps the steps of the first size that it meets."""
+    net = _load(model, config)
+    net.enableFusion(False)
+    net.enableWinograd(False)
+    return net
+
+
 def layer_names(model: str, config: str | None) -> list[str]:
     return list(_load(model, config).getLayerNames())
 
@@ -28,8 +38,12 @@ def run(
     config: str | None = None,
     states: list[dict[str, Any]] | None = None,
     rounds: int = 1,
+    is_reference: bool = False,
 ) -> dict[str, Any]:
-    net = _load(model, config)
+    if is_reference:
+        net = _reference(model, config, tuple(value.shape for value in feeds[0].values()))
+    else:
+        net = _load(model, config)
 
     def predict(feed: dict[str, Any]) -> list[Any]:
         for name, value in feed.items():
