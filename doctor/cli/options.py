@@ -61,7 +61,7 @@ def _shared(
     mean: Annotated[Many, Option(metavar="[NAME=]X[,X,X]", help="Subtract this from the data.")] = None,
     std: Annotated[Many, Option(metavar="[NAME=]X[,X,X]", help="Then divide by this.")] = None,
     channels: Annotated[str | None, Option(metavar="rgb|bgr|gray", help="The channel order for pictures.")] = None,
-    signature: Annotated[str | None, Option(help="A SavedModel's signature.")] = None,
+    signature: Annotated[str | None, Option(help="A SavedModel's or a TFLite file's signature.")] = None,
     tag: Annotated[Many, Option(help="A SavedModel's tag.")] = None,
     custom_op_library: Annotated[
         Path | None, Option(help="Load this library of operators into ONNX Runtime.", exists=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import re
 from typing import Any
 
 from .calls import run_all
@@ -16,6 +17,7 @@ _HOMES = {
 _package = next((name for name in _HOMES if importlib.util.find_spec(name)), "ai_edge_litert")
 lite = importlib.import_module(_HOMES[_package])
 _NO_DELEGATE = lite.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+_STATEFUL = re.compile("LSTM|RNN|SVDF|VAR_HANDLE|CALL_ONCE")
 
 
 def version() -> str:
@@ -30,13 +32,27 @@ def run(
     rounds: int = 1,
     optimise: bool = True,
 ) -> dict[str, Any]:
-    resolver = lite.OpResolverType.AUTO if optimise else _NO_DELEGATE
-    interpreter = lite.Interpreter(model_path=model, experimental_op_resolver_type=resolver)
+    def load() -> Any:
+        resolver = lite.OpResolverType.AUTO if optimise else _NO_DELEGATE
+        return lite.Interpreter(model_path=model, experimental_op_resolver_type=resolver)
+
+    def call(interpreter: Any, count: int) -> dict[str, Any]:
+        predict = _by_signature(interpreter, fed, outputs) or _by_tensor_name(interpreter, outputs)
+        return run_all(predict, feeds, outputs, states, count)
+
     fed = set(feeds[0] if feeds else ()) | {state["name"] for state in states or []}
-    predict = _by_signature(interpreter, fed, outputs) or _by_tensor_name(interpreter, outputs)
+    interpreter = load()
     if not feeds:
         interpreter.allocate_tensors()
-    return run_all(predict, feeds, outputs, states, rounds)
+    if rounds == 1 or not _has_variables(interpreter):
+        return call(interpreter, rounds)
+    # Only a fresh load resets resource variables.
+    replies = [call(load(), 1) for _ in range(rounds)]
+    return {key: [entry for reply in replies for entry in reply[key]] for key in replies[0]}
+
+
+def _has_variables(interpreter: Any) -> bool:
+    return any(_STATEFUL.search(operator["op_name"]) for operator in interpreter._get_ops_details())
 
 
 def tensors(model: str, feed: dict[str, Any], indices: list[int]) -> list[Any]:
@@ -56,9 +72,13 @@ def _by_signature(interpreter: Any, fed: set[str], outputs: list[str]) -> Any:
     return None
 
 
+def _name(tensor: dict[str, Any]) -> str:
+    return tensor["name"] or f"tensor_{tensor['index']}"
+
+
 def _by_tensor_name(interpreter: Any, outputs: list[str]) -> Any:
     def predict(feed: dict[str, Any]) -> list[Any]:
-        inputs = {tensor["name"]: tensor for tensor in interpreter.get_input_details()}
+        inputs = {_name(tensor): tensor for tensor in interpreter.get_input_details()}
         for name, value in feed.items():
             if list(inputs[name]["shape"]) != list(value.shape):
                 interpreter.resize_tensor_input(inputs[name]["index"], value.shape)
@@ -66,7 +86,7 @@ def _by_tensor_name(interpreter: Any, outputs: list[str]) -> Any:
         for name, value in feed.items():
             interpreter.set_tensor(inputs[name]["index"], value)
         interpreter.invoke()
-        index = {tensor["name"]: tensor["index"] for tensor in interpreter.get_output_details()}
+        index = {_name(tensor): tensor["index"] for tensor in interpreter.get_output_details()}
         return [interpreter.get_tensor(index[name]) for name in outputs]
 
     return predict

@@ -14,7 +14,6 @@ from .tf_convert import (
     inline_functions,
     optimise,
     sparsify,
-    tflite_to_onnx,
     to_onnx,
     to_tflite,
 )
@@ -30,7 +29,6 @@ __all__ = [
     "open_keras",
     "optimise",
     "sparsify",
-    "tflite_to_onnx",
     "to_onnx",
     "to_tflite",
     "trace_keras",

@@ -122,10 +122,6 @@ def to_onnx(
         )
 
 
-def tflite_to_onnx(model: str, path: str, opset: int, kept: dict[str, str]) -> None:
-    _save_onnx(path, kept, tf_graph=None, tflite_path=model, opset=opset)
-
-
 def to_tflite(
     graph: bytes, inputs: list[str], outputs: list[str], path: str, select_tf_ops: bool, allow_custom_ops: bool
 ) -> None:

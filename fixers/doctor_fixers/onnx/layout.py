@@ -51,6 +51,8 @@ def _sink(node: Node) -> Results:
         reduced = remake(node, [inputs[0], axes])[0]
         kept = perm if node.attr("keepdims") else [axis for axis in perm if axis not in axes]
         return op.Transpose(reduced, perm=[sorted(kept).index(axis) for axis in kept]) if kept else reduced
+    elif node.op in ("QuantizeLinear", "DequantizeLinear"):
+        require(node[1].size == 1)
     elif node.op not in (*UNARY, *BROADCASTING):
         return None
     return [op.Transpose(value, perm=perm) for value in remake(node, inputs, **attrs)]

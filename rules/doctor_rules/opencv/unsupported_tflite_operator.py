@@ -6,7 +6,7 @@ from doctor.targets import Target
 from doctor_rules.tables import table_for
 
 
-@rule("CV009", family="tflite", runtimes=["opencv"], fixers=["convert-to-onnx"], messages=["Unsupported operator type"])
+@rule("CV009", family="tflite", runtimes=["opencv"], fixers=["read-tflite"], messages=["Unsupported operator type"])
 def unsupported_tflite_operator(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     """This OpenCV's TFLite importer has no layer for the operator.
 

@@ -9,7 +9,7 @@ from doctor.targets import Target
     "LITE001",
     family="tflite",
     runtimes=["litert"],
-    fixers=["convert-to-onnx", "write-tflite"],
+    fixers=["read-tflite", "write-tflite"],
     messages=[r"Select TensorFlow op\(s\)", r"Flex[A-Z]\w+"],
 )
 def flex_operators(source: TFLiteSource, target: Target) -> Iterator[Problem]:

@@ -13,7 +13,7 @@ from doctor_fixers.backends.tflite.builtins import type_code
 from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
 from doctor_fixers.onnx.save import Names
 
-SIGNATURE = "serving_default"
+SIGNATURE = b"serving_default"
 _LEAST_VERSIONS = {"BROADCAST_TO": 2}
 _ALIGNMENT = 16
 

@@ -7,6 +7,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from doctor_fixers.backends.tflite.builtins import PREFIX, builtin, int32, type_code
+from doctor_fixers.backends.tflite.counterparts import BINARY, CLIPS, REDUCTIONS, UNARY
 from doctor_fixers.onnx.build import Results, as_list, make, op, remake
 from doctor_fixers.onnx.graph import SUPPRESS, Decline, Node, Value, constant
 from doctor_fixers.onnx.shaping import item, move_axis, require, reshape, stack
@@ -14,29 +15,6 @@ from doctor_fixers.onnx.suppression import DEAD, best_survivors, shown
 
 Translator = Callable[[Node], Results]
 _translators: dict[str, Translator] = {}
-_UNARY = {
-    name: name.upper()
-    for name in ("Abs", "Ceil", "Cos", "Exp", "Floor", "Log", "Neg", "Relu", "Round", "Sign", "Sin", "Sqrt", "Tanh")
-}
-_UNARY |= {"Sigmoid": "LOGISTIC", "HardSwish": "HARD_SWISH", "Not": "LOGICAL_NOT"}
-_BINARY = {name: name.upper() for name in ("Add", "Sub", "Mul", "Div", "Pow", "Equal", "Less", "Greater")}
-_BINARY |= {
-    "Max": "MAXIMUM",
-    "Min": "MINIMUM",
-    "And": "LOGICAL_AND",
-    "Or": "LOGICAL_OR",
-    "Xor": "NOT_EQUAL",
-    "PRelu": "PRELU",
-}
-_BINARY |= {"LessOrEqual": "LESS_EQUAL", "GreaterOrEqual": "GREATER_EQUAL", "Mod": "FLOOR_MOD"}
-_REDUCTIONS = {
-    "ReduceSum": "SUM",
-    "ReduceMean": "MEAN",
-    "ReduceMax": "REDUCE_MAX",
-    "ReduceMin": "REDUCE_MIN",
-    "ReduceProd": "REDUCE_PROD",
-}
-_CLIPS = {(0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1", (0, None): "RELU"}
 # Past this rank several kernels abort the process.
 _MOST_AXES = 5
 # The kernels add up in float32 one value after another, which loses digits past this many.
@@ -62,17 +40,17 @@ def translate(node: Node) -> list[Value] | None:
     return as_list(results)
 
 
-@translates(*_UNARY)
+@translates(*UNARY)
 def _unary(node: Node) -> Results:
-    return builtin(_UNARY[node.op], [node[0]], node.output)
+    return builtin(UNARY[node.op], [node[0]], node.output)
 
 
-@translates(*_BINARY)
+@translates(*BINARY)
 def _binary(node: Node) -> Results:
     require(len(node.inputs) == 2 and not node.attr("fmod") and len(node.output.shape or ()) <= _MOST_AXES)
     second = node[1] if node[1].dtype == node[0].dtype else op.Cast(node[1], to=1)
     table = node.op if node.op in ("Add", "Sub", "Mul", "Div") else None
-    return builtin(_BINARY[node.op], [node[0], second], node.output, table=table)
+    return builtin(BINARY[node.op], [node[0], second], node.output, table=table)
 
 
 @translates("Where")
@@ -89,7 +67,7 @@ def _reciprocal(node: Node) -> Results:
 @translates("Clip")
 def _clip(node: Node) -> Results:
     low, high = (node[index].array.item() if node.input(index) else None for index in (1, 2))
-    return builtin(_CLIPS[low, high], [node[0]], node.output) if (low, high) in _CLIPS and node[0].is_float else None  # type: ignore[index]
+    return builtin(CLIPS[low, high], [node[0]], node.output) if (low, high) in CLIPS and node[0].is_float else None  # type: ignore[index]
 
 
 @translates("Elu")
@@ -136,7 +114,7 @@ def _product(node: Node) -> Results:
     return builtin("FULLY_CONNECTED", inputs, node.output, table="FullyConnected", keepNumDims=node[0].rank > 2)
 
 
-@translates(*_REDUCTIONS)
+@translates(*REDUCTIONS)
 def _reduction(node: Node) -> Results:
     axes = (node[1].ints if node.input(1) else []) or ([] if node.attr("noop_with_empty_axes") else range(node[0].rank))
     require(axes and node[0].dtype != np.bool_)
@@ -149,7 +127,7 @@ def _reduction(node: Node) -> Results:
         partial = remake(node, [node[0], axes[:1]], keepdims=1)[0]
         return reshape(remake(node, [partial, axes[1:]], keepdims=1)[0], node.output.dims)
     return builtin(
-        _REDUCTIONS[node.op], [node[0], int32(axes)], node.output, table="Reducer", keepDims=bool(node.attr("keepdims"))
+        REDUCTIONS[node.op], [node[0], int32(axes)], node.output, table="Reducer", keepDims=bool(node.attr("keepdims"))
     )
 
 

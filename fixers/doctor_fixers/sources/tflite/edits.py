@@ -1,7 +1,6 @@
 """Repairs that keep a TFLite file a TFLite file."""
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -52,29 +51,6 @@ def free_batch(model: schema.ModelT) -> Step:
     return Step("free-batch", "let the inputs and RESHAPE take any batch size", tuple(freed))
 
 
-def flatten_before_dense(model: schema.ModelT) -> None:
-    """tf2onnx 1.17 drops the bias of a FULLY_CONNECTED that flattens its own input."""
-    code = schema.OperatorCodeT()
-    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.RESHAPE
-    model.operatorCodes.append(code)
-    for graph in model.subgraphs:
-        operators = []
-        for operator in graph.operators or ():
-            if _is(model, operator, "FULLY_CONNECTED") and not getattr(operator.builtinOptions, "keepNumDims", False):
-                source, depth = graph.tensors[operator.inputs[0]], graph.tensors[operator.inputs[1]].shape[1]
-                if len(source.shape) != 2:
-                    shape, name = [int(np.prod(source.shape)) // depth, depth], f"rows_{len(graph.tensors)}"
-                    rows = _add_tensor(
-                        model, graph, source, name=name, shape=shape, shapeSignature=[-1, depth], buffer=0
-                    )
-                    operators.append(reshape := schema.OperatorT())
-                    reshape.opcodeIndex, reshape.outputs = len(model.operatorCodes) - 1, [rows]
-                    reshape.inputs = [operator.inputs[0], _add_shape(model, graph, [-1, depth])]
-                    operator.inputs = [rows, *operator.inputs[1:]]
-            operators.append(operator)
-        graph.operators = operators
-
-
 def builtin_transposed_convolutions(model: schema.ModelT) -> Step | None:
     """MediaPipe's Convolution2DTransposeBias, from before TRANSPOSE_CONV had a bias."""
     changed = []
@@ -96,15 +72,3 @@ def builtin_transposed_convolutions(model: schema.ModelT) -> Step | None:
         if changed
         else None
     )
-
-
-def store_densely(model: schema.ModelT, values_of: Callable[[list[int]], list[np.ndarray]]) -> None:
-    """tf2onnx cannot read sparse weights. `values_of` gives tensors of the main graph by index."""
-    graph = model.subgraphs[0]
-    sparse = [operator for operator in graph.operators if _is(model, operator, "DENSIFY")]
-    for operator, dense in zip(sparse, values_of([int(op.outputs[0]) for op in sparse]) if sparse else (), strict=True):
-        model.buffers.append(schema.BufferT())
-        model.buffers[-1].data = dense.reshape(-1).view(np.uint8)
-        for index in (operator.inputs[0], operator.outputs[0]):
-            graph.tensors[index].buffer, graph.tensors[index].sparsity = len(model.buffers) - 1, None
-    graph.operators = [operator for operator in graph.operators if operator not in sparse]

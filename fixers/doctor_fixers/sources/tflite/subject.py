@@ -1,15 +1,15 @@
 """A TFLite source: LiteRT is the reference."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from doctor.errors import RuntimeFailure, Unrepairable
-from doctor.formats.tflite import TFLiteSource, parse, port_of, quantization, text
+from doctor.formats.tflite import FLEX, TFLiteSource, parse, port_of, quantization, text
 from doctor.hints import Hints
-from doctor.ports import Arrays, Binding, Port
+from doctor.ports import Arrays, Binding, Dims, Port
 from doctor.proof.candidate import Candidate, Step, copy_files
 from doctor.proof.subject import Subject, Tensor, row_by_row
 from doctor.proof.trial import Attempts, Culprit, Trial
@@ -20,16 +20,15 @@ from doctor.workers.screen import reaches_out
 from doctor_fixers.backends.tflite.flatbuffer import save_model
 from doctor_fixers.engine import route
 from doctor_fixers.engine.imported_layouts import with_imported_layouts
+from doctor_fixers.engine.runnable import make_runnable
+from doctor_fixers.onnx.graph import Value
+from doctor_fixers.onnx.layout import sink_transposes
 from doctor_fixers.sources.onnx.cut import resolve
-from doctor_fixers.sources.tensorflow.convert.to_onnx import draft_from_tflite
-from doctor_fixers.sources.tflite.cut import cut
-from doctor_fixers.sources.tflite.edits import (
-    builtin_transposed_convolutions,
-    flatten_before_dense,
-    free_batch,
-    lower_versions,
-    store_densely,
-)
+from doctor_fixers.sources.tflite.cut import prepare, signature_step
+from doctor_fixers.sources.tflite.edits import builtin_transposed_convolutions, free_batch, lower_versions
+from doctor_fixers.sources.tflite.reader.walk import read_model
+
+_READ = Step("read-tflite", "translated the TFLite operators to ONNX's")
 
 
 class TFLiteSubject(Subject):
@@ -38,12 +37,10 @@ class TFLiteSubject(Subject):
 
     def __init__(self, source: TFLiteSource, hints: Hints, session: Session) -> None:
         super().__init__(source, hints, session)
-        self._file = cut(source, hints, session.folder() / "model.tflite")
-        self._steps = (
-            () if self._file is source else (Step("cut", "cut the model at the given inputs, outputs and pins"),)
-        )
+        self._file, self._steps = prepare(source, hints, session.folder())
+        self._drafts: dict[tuple[Dims, ...], route.Draft | Culprit] = {}
         for operator in self._file.operators():
-            if operator.name.startswith("Flex") and reaches_out(operator.name.removeprefix("Flex")):
+            if operator.name.startswith(FLEX) and reaches_out(operator.name.removeprefix(FLEX)):
                 raise Unrepairable(
                     f"this {operator.name} can touch files, the network or Python, so it is not run", operator.label
                 )
@@ -60,12 +57,12 @@ class TFLiteSubject(Subject):
             self.framework += ", one row at a time"
 
     def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
-        return [row_by_row(self._run, feed) if self._frees_batch else self._run([feed])[0] for feed in feeds]
+        return [row_by_row(self._run, feed) for feed in feeds] if self._frees_batch else self._run(feeds)
 
     def untouched(self, trial: Trial) -> Candidate | None:
         if self._steps:
             return None
-        given = self._as_given()
+        given = self._as_given(self.source)
         if not trial.target.home.imports_channels_first:
             return given
         inputs = tuple(replace(port, name=text(self._inputs[port.source].name)) for port in given.inputs)
@@ -75,7 +72,7 @@ class TFLiteSubject(Subject):
     def candidates(self, trial: Trial) -> Attempts:
         if trial.target.home.written_format == "tflite":
             yield from self._edited(trial)
-        yield from route.candidates(trial, lambda pinned: replace(self.draft, steps=self._steps + self.draft.steps))
+        yield from route.candidates(trial, lambda pinned: self._draft(trial.evidence.shapes if pinned else {}))
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
         graph = self._file.model.subgraphs[0]
@@ -115,18 +112,39 @@ class TFLiteSubject(Subject):
             )
         return Culprit("it runs only with the default XNNPACK delegate switched off")
 
-    @cached_property
-    def draft(self) -> route.Draft:
-        names = {text(tensor.name): name for edges in (self._inputs, self._outputs) for name, tensor in edges.items()}
-        zeros = {
-            text(t.name): np.zeros(t.shape, port.dtype)
-            for t, port in zip(self._inputs.values(), self.inputs, strict=True)
-        }
-        store_densely(model := parse(self._file.path), lambda indices: self._values(zeros, indices))
-        builtin_transposed_convolutions(model)
-        flatten_before_dense(model)
-        save_model(model, path := self.session.folder() / "model.tflite")
-        return draft_from_tflite(self.session, path, names, [port.name for port in self.outputs])
+    def _draft(self, shapes: Mapping[str, Dims]) -> route.Draft | Culprit:
+        """Some operators can be read only at a fixed shape."""
+        shapes = {port.name: shapes.get(port.name, port.shape or ()) for port in self.inputs}
+        if (key := tuple(shapes.values())) not in self._drafts:
+            try:
+                self._drafts[key] = self._read(shapes)
+            except Unrepairable as error:
+                self._drafts[key] = Culprit.of(error)
+        return self._drafts[key]
+
+    def _read(self, shapes: Mapping[str, Dims]) -> route.Draft:
+        self.session.progress("translating the operators")
+        file, steps = self._file, self._steps_so_far
+        if self._frees_batch:
+            file = replace(file, model=parse(file.path))
+            steps += (free_batch(file.model),)
+        graph, states = read_model(file, self._translate_node, shapes)
+        results = dict(zip(graph.names, graph.outputs, strict=True))
+        names = [*(port.name for port in self.outputs), *(state.next for state in states)]
+        graph = replace(graph, outputs=[results[name] for name in names], names=names)
+        graph, lowered = make_runnable(sink_transposes(graph), self.session)
+        return route.Draft(graph, (*steps, _READ, *lowered), states, channels_last=True)
+
+    def _translate_node(self, node: bytes, operands: list[Value], count: int) -> list[Value]:
+        from doctor_fixers.sources.tflite.flex import translate_node
+
+        return translate_node(self.session, node, operands, count)
+
+    @property
+    def _steps_so_far(self) -> tuple[Step, ...]:
+        """Any model that is written has one signature."""
+        chosen = [signature_step(self.source)] if len(self.source.signatures) > 1 else []
+        return tuple(dict.fromkeys((*chosen, *self._steps)))
 
     def _values(self, feed: Arrays, indices: list[int]) -> list[np.ndarray]:
         return list(
@@ -138,7 +156,7 @@ class TFLiteSubject(Subject):
     def _edited(self, trial: Trial) -> Iterator[Candidate]:
         model = parse(self._file.path)
         edits = (free_batch(model) if self._frees_batch else None, builtin_transposed_convolutions(model))
-        steps = [*self._steps, *(step for step in edits if step)]
+        steps = [*self._steps_so_far, *(step for step in edits if step)]
         while True:
             candidate = replace(self._original, folder=self.session.folder(), steps=tuple(dict.fromkeys(steps)))
             save_model(model, candidate.folder / candidate.model)
@@ -153,18 +171,18 @@ class TFLiteSubject(Subject):
                 return
             steps.append(step)
 
-    def _as_given(self) -> Candidate:
+    def _as_given(self, file: TFLiteSource) -> Candidate:
         inputs = tuple(Binding(port.name, port.name, dtype=port.dtype) for port in self.inputs)
         outputs = tuple(Binding(port.name, port.name) for port in self.outputs)
-        return Candidate(copy_files(self.session, {"model.tflite": self._file.path}), "model.tflite", inputs, outputs)
+        return Candidate(copy_files(self.session, {"model.tflite": file.path}), "model.tflite", inputs, outputs)
 
     @cached_property
     def _original(self) -> Candidate:
-        return self._as_given()
+        return self._as_given(self._file)
 
     @cached_property
     def _worker(self) -> Worker:
-        if any(operator.name.startswith("Flex") for operator in self._file.operators()):
+        if self._file.flex_names():
             return self.session.runtime(parse_target(FLEX_TARGET))
         return self.session.worker("litert")
 

@@ -1,9 +1,10 @@
-"""TensorFlow and TFLite to ONNX, through tf2onnx. What it cannot map, our lowerings do."""
+"""TensorFlow to ONNX, through tf2onnx. What it cannot map, our lowerings do."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -70,14 +71,13 @@ def _read(path: Path, inputs: Mapping[str, str], outputs: Mapping[str, str], wei
         raise Unrepairable(f"its complex values cannot be computed as pairs of reals: {reason}") from reason
 
 
-def draft_from_tflite(session: Session, model: Path, names: Mapping[str, str], outputs: list[str]) -> Draft:
-    """`names` maps tensor names to the source's names."""
-    path = session.folder() / "converted.onnx"
-    session.progress("converting to ONNX")
-    session.worker("tensorflow").call("tflite_to_onnx", model=str(model), path=str(path), opset=_OPSET, kept=_KEPT)
-    tensors = {key: name for name, key in names.items()}
-    graph, steps = make_runnable(_read(path, tensors, {key: tensors[key] for key in outputs}), session)
-    return Draft(graph, (_CONVERTED, *steps), channels_last=True)
+def convert_graph(session: Session, proto: Any, inputs: list[str], outputs: list[str]) -> Graph:
+    """A small graph that needs no preparing."""
+    path, graph = session.folder() / "converted.onnx", proto.SerializeToString()
+    session.worker("tensorflow").call(
+        "to_onnx", graph=graph, inputs=inputs, outputs=outputs, path=str(path), opset=_OPSET, kept=_KEPT, fold=False
+    )
+    return _read(path, {name: name for name in inputs}, {name: name for name in outputs})
 
 
 class OnnxDrafts:

@@ -1,0 +1,1 @@
+"""What each TFLite operator computes, in ONNX's operators and on real numbers."""
