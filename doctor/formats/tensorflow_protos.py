@@ -18,6 +18,7 @@ def _message(name: str) -> Any:
 
 
 GraphDef, NodeDef, MetaGraphDef, SavedModel = map(_message, ("GraphDef", "NodeDef", "MetaGraphDef", "SavedModel"))
+AttrValue = _message("AttrValue")
 _RENAMED = {"float": "float32", "double": "float64", "half": "float16", "string": "str"}
 DTYPES = {
     value.number: _RENAMED.get(name, name)

@@ -92,13 +92,29 @@ def _save_onnx(path: str, kept: dict[str, str], **options: Any) -> None:
     from tf2onnx import tfonnx
 
     def keep(context: Any, node: Any, name: str, arguments: Any) -> None:
-        node.domain = kept[node.type]
+        node.domain = kept.get(node.type, "tensorflow")
         for note in [key for key in node.attr if key.startswith("_")]:
             del node.attr[note]
 
+    def keep_odd_slices(graph: Any, nodes: Any) -> Any:
+        """tf2onnx miscounts the axes of a slice that goes on after a new axis and an ellipsis."""
+        for node in nodes:
+            if node.type == "StridedSlice" and all(operand.is_const() for operand in node.inputs[1:]):
+                added, ellipsis = (node.get_attr_value(mask, 0) for mask in ("new_axis_mask", "ellipsis_mask"))
+                if added & (ellipsis - 1) and 0 < ellipsis < 2 ** (len(node.inputs[1].get_tensor_value()) - 1):
+                    keep(graph, node, node.name, None)
+                    node.skip_conversion = True
+        return nodes
+
     domains = [onnx.helper.make_opsetid(domain, 1) for domain in set(kept.values())]
     handlers: dict[str, Any] = {name: (keep, []) for name in kept}
-    graph = tfonnx.process_tf_graph(continue_on_error=True, custom_op_handlers=handlers, extra_opset=domains, **options)
+    graph = tfonnx.process_tf_graph(
+        continue_on_error=True,
+        custom_op_handlers=handlers,
+        custom_rewriter=[keep_odd_slices],
+        extra_opset=domains,
+        **options,
+    )
     _mend_resizes(graph)
     model = graph.make_model("")
     for node in graph.get_nodes():

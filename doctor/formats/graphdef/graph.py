@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from doctor import limits
-from doctor.formats.tensorflow_protos import DTYPES
+from doctor.formats.tensorflow_protos import DTYPES, AttrValue
 from doctor.ports import Dims
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def data_inputs(node: NodeDef) -> list[str]:
 
 def attr(node: NodeDef, name: str) -> Any:
     """Reading a missing key of `node.attr` would add it."""
-    return node.attr[name] if name in node.attr else type(node).AttrEntry().value
+    return node.attr[name] if name in node.attr else AttrValue()
 
 
 def dims_of(shape: Any) -> Dims | None:

@@ -191,3 +191,9 @@ def test_channels_come_from_the_filter_and_other_axes_stay_open(builder, shape, 
     assert not result.manifest.get("limits")
     assert result.manifest["inputs"][0]["source_shape"][-1] == channels
     np.testing.assert_allclose(run_script(result, x)[0], graphs.run(graph, {"image:0": x}), atol=2e-4)
+
+
+def test_with_protobuf_in_pure_python(tmp_path, cli):
+    path = graphs.save(graphs.graph_def(graphs.dropout), tmp_path)
+    done = cli("fix", path, "-t", "ort", PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION="python")
+    assert done.returncode == 0 and "matches TensorFlow" in done.stdout, done.stdout + done.stderr

@@ -1,9 +1,12 @@
 """Checkpoints, SavedModels, Keras files and objects in memory."""
 
+import importlib.machinery
+import importlib.util
 import json
 import runpy
 import shutil
 import zipfile
+from pathlib import Path
 
 import h5py
 import keras
@@ -149,8 +152,9 @@ def test_the_zip_form_is_written_and_read(tmp_path):
 
 
 def test_a_custom_operator_is_kept_and_verified_with_its_library(tmp_path):
-    from onnxruntime_extensions import get_library_path
-
+    # Importing the package would switch protobuf to pure Python for every process that a later test starts.
+    package = Path(importlib.util.find_spec("onnxruntime_extensions").origin).parent
+    [library] = package.glob(f"_extensions_pydll*{importlib.machinery.EXTENSION_SUFFIXES[0]}")
     graph = graphs.graph_def(lambda: tf.math.segment_sum(tf.reshape(graphs.image(), [4, -1]), np.array([0, 0, 1, 1])))
     options = {"custom_ops": {"SegmentSum": "ai.onnx.contrib"}, "inputs": {"image": graphs.SHAPE}}
     [alone] = doctor.convert(graph, "onnx", tmp_path / "m.onnx", **options).targets
@@ -158,7 +162,7 @@ def test_a_custom_operator_is_kept_and_verified_with_its_library(tmp_path):
     assert ("ai.onnx.contrib", "SegmentSum") in {
         (node.domain, node.op_type) for node in onnx.load(alone.model).graph.node
     }
-    assert doctor.convert(graph, "onnx", tmp_path / "m.onnx", custom_op_library=get_library_path(), **options).ok
+    assert doctor.convert(graph, "onnx", tmp_path / "m.onnx", custom_op_library=library, **options).ok
 
 
 def test_a_keras_input_is_pinned(fixed, run_script):

@@ -1,16 +1,15 @@
-"""TensorFlow's operators on arrays and matrices that tf2onnx lacks, or gives a size that depends on the data."""
+"""TensorFlow's operators on arrays that tf2onnx lacks, or gives a size that depends on the data."""
 
 import functools
 
 import numpy as np
 
-from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.build import Results, make, op
 from doctor_fixers.onnx.domains import TENSORFLOW
 from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import lowering
-from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, indicator, part, require, reshape
+from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, indicator, item, per_channel, require, reshape
 
-_LARGEST_MATRIX = 32
 _REDUCTIONS = {
     "UnsortedSegmentMax": "max",
     "UnsortedSegmentMin": "min",
@@ -19,7 +18,7 @@ _REDUCTIONS = {
 }
 
 
-def _scattered(values: Value, ids: Value, count: Value, reduction: str) -> Value:
+def scattered(values: Value, ids: Value, count: Value, reduction: str) -> Value:
     count, ids = reshape(cast(count, np.int64), [1]), cast(ids, np.int64)
     shape = op.Concat(count + 1, op.Slice(op.Shape(values), [ids.rank], [values.rank]), axis=0)
     # Ids out of range are dropped: they go to an extra row.
@@ -33,7 +32,7 @@ def _scattered(values: Value, ids: Value, count: Value, reduction: str) -> Value
 @lowering(*_REDUCTIONS, domain=TENSORFLOW)
 def reduce_segments(node: Node) -> Results:
     """A reduction by segments as a scatter."""
-    return _scattered(node[0], node[1], node[2], _REDUCTIONS[node.name])
+    return scattered(node[0], node[1], node[2], _REDUCTIONS[node.name])
 
 
 @lowering("Bincount", "DenseBincount", domain=TENSORFLOW)
@@ -44,11 +43,9 @@ def count_by_scatter(node: Node) -> Results:
     if node.name == "DenseBincount" and ids.rank == 2:
         rows = op.Gather(op.Shape(ids), 0)
         places = op.Where(op.Less(ids, size), ids + reshape(op.Range(0, rows, 1) * size, [-1, 1]), -1)
-        counts = op.Reshape(
-            _scattered(weights, places, rows * size, "add"), op.Concat([-1], reshape(size, [1]), axis=0)
-        )
+        counts = op.Reshape(scattered(weights, places, rows * size, "add"), op.Concat([-1], reshape(size, [1]), axis=0))
     else:
-        counts = _scattered(weights, ids, size, "add")
+        counts = scattered(weights, ids, size, "add")
     return cast(op.Min(counts, 1) if node.attr("binary_output") else counts, node.output.dtype)
 
 
@@ -89,28 +86,6 @@ def cross_product(node: Node) -> Results:
     return a * d - b * c
 
 
-@lowering("MatrixInverse", "MatrixSolve", domain=TENSORFLOW)
-def solve_by_elimination(node: Node) -> Results:
-    """A small linear system by elimination, with the largest pivot in each column."""
-    size, rank = node[0].dim(-1), node[0].rank
-    require(size <= _LARGEST_MATRIX, f"it is past {_LARGEST_MATRIX} rows")
-    left = op.Transpose(node[0], perm=[*range(rank - 2), rank - 1, rank - 2]) if node.attr("adjoint") else node[0]
-    right = node.input(1) or op.Expand(constant(np.eye(size), left.dtype), op.Shape(left))
-    rows, numbers = op.Concat(left, right, axis=-1), np.arange(size)[:, None]
-
-    def row_at(marks: Value | np.ndarray) -> Value:
-        return op.ReduceSum(rows * marks, [rank - 2])
-
-    for step in range(size):
-        here, weights = numbers == step, (op.Abs(part(rows, -1, step, step + 1)) + 1e-30) * (numbers >= step)
-        best = cast(op.Equal(cast(op.ArgMax(weights, axis=rank - 2), left.dtype), numbers), left.dtype)
-        pivot = row_at(best)
-        rows = rows * (1 - best) + best * row_at(here)
-        pivot = pivot / part(pivot, -1, step, step + 1)
-        rows = (rows - part(rows, -1, step, step + 1) * pivot) * ~here + pivot * here
-    return part(rows, -1, size, 2**31)
-
-
 @lowering("ShapeN", "Rank", domain=TENSORFLOW, ignores=["N"])
 def sizes_of(node: Node) -> Results:
     """ShapeN or Rank from Shape."""
@@ -136,11 +111,74 @@ def tensorflow_sums(node: Node) -> Results:
     return functools.reduce(op.Add, node.operands)
 
 
-@lowering("FakeQuantWithMinMaxVarsPerChannel", domain=TENSORFLOW)
-def round_each_channel(node: Node) -> Results:
-    """Simulated quantisation with a range for each channel, in arithmetic."""
+@lowering("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", domain=TENSORFLOW)
+def round_to_steps(node: Node) -> Results:
+    """Simulated quantisation in arithmetic."""
+    lowest = node.input(1) or constant(node.attr("min", -6), np.float32)
+    highest = node.input(2) or constant(node.attr("max", 6), np.float32)
     least, most = int(bool(node.attr("narrow_range"))), 2 ** node.attr("num_bits", 8) - 1
-    step = (node[2] - node[1]) / (most - least)
+    step = (highest - lowest) / (most - least)
     # TensorFlow moves the range so that zero is one of its steps.
-    low = (least - op.Floor(op.Clip(least - node[1] / step, least, most) + 0.5)) * step
+    low = (least - op.Floor(op.Clip(least - lowest / step, least, most) + 0.5)) * step
     return op.Floor(op.Clip((node[0] - low) / step, 0, most - least) + 0.5) * step + low
+
+
+@lowering("CumulativeLogsumexp", domain=TENSORFLOW)
+def running_log_sum(node: Node) -> Results:
+    """CumulativeLogsumexp by combining each element with the one 1, 2, 4 and so on before it."""
+    require(not node.attr("exclusive"), "it is exclusive")
+    [axis], value = node[1].ints, node[0]
+    size, is_reversed = value.dim(axis), node.attr("reverse")
+    places = np.arange(size)
+    for distance in (2**power for power in range((size - 1).bit_length())):
+        others = places + distance if is_reversed else places - distance
+        other = op.Gather(value, others.clip(0, size - 1), axis=axis)
+        both = op.Max(value, other) + op.Softplus(-op.Abs(value - other))
+        exists = per_channel(constant((others >= 0) & (others < size)), value.rank, axis)
+        value = op.Where(exists, both, value)
+    return value
+
+
+@lowering("InTopK", "InTopKV2", domain=TENSORFLOW)
+def in_top_k(node: Node) -> Results:
+    """InTopK as a count of the higher scores."""
+    scores, targets = node[0], op.Unsqueeze(as_float(node[1]), [1])
+    is_target = op.Equal(targets, np.arange(scores.dim(1)))
+    own = op.ReduceSum(op.Where(is_target, scores, 0), [1])
+    higher = op.ReduceSum(indicator(op.Greater(scores, own)), [1], keepdims=0)
+    is_class = op.Greater(op.ReduceSum(indicator(is_target), [1], keepdims=0), 0)
+    return op.And(is_class, op.Less(higher, as_float(node.input(2) or constant(node.attr("k")))))
+
+
+@lowering("NthElement", domain=TENSORFLOW)
+def nth_element(node: Node) -> Results:
+    """NthElement as the last of a TopK."""
+    [place], sign = node[1].ints, 1 if node.attr("reverse") else -1
+    best = make("TopK", [node[0] * sign, [place + 1]], {"axis": -1}, 2)[0]
+    return item(best, node[0].rank - 1, place) * sign
+
+
+@lowering("HistogramFixedWidth", domain=TENSORFLOW)
+def histogram(node: Node) -> Results:
+    """A histogram as a scatter."""
+    values, count = reshape(as_float(node[0]), [-1]), node[2].ints[0]
+    low, high = (item(as_float(node[1]), 0, end) for end in (0, 1))
+    bins = op.Clip(op.Floor((values - low) / ((high - low) / count)), 0, count - 1)
+    ones = op.Expand(np.float32(1), op.Shape(values))
+    return exact_cast(scattered(ones, bins, node[2], "add"), node.output.dtype)
+
+
+@lowering("UnravelIndex", domain=TENSORFLOW)
+def unravel_index(node: Node) -> Results:
+    """UnravelIndex as quotients and remainders."""
+    sizes = node[1].array.reshape(-1, *[1] * node[0].rank)
+    return op.Mod(node[0] / (sizes.prod() // sizes.cumprod(0)), sizes)
+
+
+@lowering("SparseTensorDenseMatMul", domain=TENSORFLOW)
+def sparse_product(node: Node) -> Results:
+    """A product with a sparse matrix as a gather and a scatter."""
+    row, column = (1, 0) if node.attr("adjoint_a") else (0, 1)
+    dense = op.Transpose(node[3], perm=[1, 0]) if node.attr("adjoint_b") else node[3]
+    products = op.Gather(dense, item(node[0], 1, column)) * op.Unsqueeze(node[1], [1])
+    return scattered(products, item(node[0], 1, row), item(node[2], 0, row), "add")

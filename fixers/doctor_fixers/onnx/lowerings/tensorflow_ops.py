@@ -31,7 +31,7 @@ _FORMULAS = {
     "SquaredDifference": lambda a, b: (a - b) * (a - b),
     "StopGradient": op.Identity,
     "Xdivy": lambda a, b: a / op.Where(op.Equal(a, 0), 1, b),
-    "Xlog1py": lambda a, b: a * op.Log(op.Where(op.Equal(a, 0), 1, b + 1)),
+    "Xlog1py": lambda a, b: a * op.Log1p(op.Where(op.Equal(a, 0), 0, b)),
     "Xlogy": lambda a, b: a * op.Log(op.Where(op.Equal(a, 0), 1, b)),
 }
 
@@ -40,6 +40,22 @@ _FORMULAS = {
 def tensorflow_formula(node: Node) -> Results:
     """A TensorFlow operator in standard ones."""
     return _FORMULAS[node.name](*node.inputs)  # type: ignore[operator]
+
+
+@lowering("Select", "SelectV2", domain=TENSORFLOW)
+def select(node: Node) -> Results:
+    """Select as Where."""
+    condition, chosen, other = node.operands
+    if node.name == "Select" and condition.rank == 1:
+        # The first Select takes a vector to choose whole rows.
+        condition = op.Unsqueeze(condition, list(range(1, chosen.rank))) if chosen.rank > 1 else condition
+    return op.Where(condition, chosen, other)
+
+
+@lowering("ApproximateEqual", domain=TENSORFLOW)
+def approximately_equal(node: Node) -> Results:
+    """ApproximateEqual as a comparison of the difference."""
+    return op.Less(op.Abs(node[0] - node[1]), node.attr("tolerance", 1e-5))
 
 
 @lowering("ExtractImagePatches", domain=TENSORFLOW)

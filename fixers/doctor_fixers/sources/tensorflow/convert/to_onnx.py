@@ -26,6 +26,7 @@ from doctor_fixers.onnx.graph import Decline, Graph, Value, constant
 from doctor_fixers.onnx.layout import sink_transposes
 from doctor_fixers.onnx.load import load
 from doctor_fixers.sources.tensorflow.convert.complex_values import COMPLEX_OPS, split_complex
+from doctor_fixers.sources.tensorflow.convert.exact_mappings import DOMAIN, MAPPINGS
 from doctor_fixers.sources.tensorflow.convert.foreign import declare_foreign
 from doctor_fixers.sources.tensorflow.convert.suppression_site import SuppressionSite, cut_out, put_back
 from doctor_fixers.sources.tensorflow.convert.weights import without_weights
@@ -38,17 +39,12 @@ _OPSET = 17
 _KEPT = dict.fromkeys(
     (
         *COMPLEX_OPS, "AdjustHue", "AdjustSaturation", "AudioSpectrogram", "CropAndResize", "DivNoNan", "Erfc",
-        "ExtractImagePatches", "Mfcc", "ResizeArea",
+        "ExtractImagePatches", "Mfcc", "ResizeArea", *MAPPINGS,
     ),
-    "tensorflow",
+    DOMAIN,
 )  # fmt: skip
 # tf2onnx maps these with sizes that depend on the data, which only ONNX Runtime is sure to take.
-_LOOSELY_SIZED = (
-    "Bincount",
-    "DenseBincount",
-    "MatrixSetDiagV3",
-    *(f"UnsortedSegment{kind}" for kind in ("Max", "Min", "Prod", "Sum")),
-)
+_LOOSELY_SIZED = ("Bincount", "DenseBincount", "MatrixSetDiagV3")
 _CONVERTED = Step("convert-to-onnx", "converted to ONNX with tf2onnx")
 
 
@@ -56,6 +52,9 @@ def _read(path: Path, inputs: Mapping[str, str], outputs: Mapping[str, str], wei
     """`inputs` and `outputs` map the source's names to the file's. The inputs in `weights` become constants."""
     source = read_onnx(path)
     graph = load(source.model, source.array)[0]
+    # The bitwise operators, and scatters that take the largest, came after tf2onnx's opset.
+    if any(node.op.startswith("Bitwise") or node.attr("reduction") in ("max", "min") for node in graph.nodes):
+        graph = replace(graph, opsets={**graph.opsets, "": _OPSET + 1})
     if weights:
         graph = rebuild(
             graph, inputs=[constant(weights[v.name], name=v.name) if v.name in weights else v for v in graph.inputs]
@@ -147,9 +146,7 @@ class OnnxDrafts:
             outputs=list(dict.fromkeys(network.outputs.values())),
             path=str(path),
             opset=_OPSET,
-            kept=_KEPT
-            | dict.fromkeys(_LOOSELY_SIZED if keeps_sizes else (), "tensorflow")
-            | dict(self._goal.custom_ops),
+            kept=_KEPT | dict.fromkeys(_LOOSELY_SIZED if keeps_sizes else (), DOMAIN) | dict(self._goal.custom_ops),
             fold=fold,
         )
         graph, steps = _read(path, network.inputs, network.outputs, weights), list[Step]()
