@@ -39,6 +39,7 @@ class HintOptions(TypedDict, total=False):
     signature: str | None
     tags: Sequence[str]
     custom_op_library: PathLike | None
+    custom_objects: PathLike | None
 
 
 def inspect(model: Any, **options: Unpack[HintOptions]) -> Summary:

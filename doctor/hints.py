@@ -31,6 +31,7 @@ class Hints:
     signature: str | None = None
     tags: Sequence[str] = ()
     custom_op_library: Path | str | None = None
+    custom_objects: Path | str | None = None
     # For `quantize`, a free batch axis holds samples too.
     rows_are_samples: bool = False
 
@@ -39,6 +40,8 @@ class Hints:
             raise UsageError(f"--tolerance must be at least 0 and below 1, not {self.tolerance}")
         if set(self.mean) != set(self.std):
             raise UsageError("--mean and --std go together: give both for an input, or neither")
+        if self.custom_objects and not Path(self.custom_objects).is_file():
+            raise UsageError(f"--custom-objects {self.custom_objects}: no such file")
         if self.channels not in (None, "rgb", "bgr", "gray"):
             raise UsageError(f"--channels is rgb, bgr or gray, not `{self.channels}`")
         for name, shape in self.inputs.items():

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import logging
 import os
@@ -61,7 +62,7 @@ def fixed(tmp_path):
 
     def fix(model, target, status="fixed", **options):
         result = doctor.fix(model, [target], out_dir=tmp_path / "out", **options)[target]
-        assert result.status == status, result.manifest
+        assert result.status == status, result.manifest.get("failure") or result.manifest
         return result
 
     return fix
@@ -108,3 +109,9 @@ def cli(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def warm(session, monkeypatch):
+    """Jobs use the shared workers, which spares importing TensorFlow for each."""
+    monkeypatch.setattr("doctor.api.Session", lambda progress=None: contextlib.nullcontext(session))

@@ -66,6 +66,9 @@ def _shared(
     custom_op_library: Annotated[
         Path | None, Option(help="Load this library of operators into ONNX Runtime.", exists=True)
     ] = None,
+    custom_objects: Annotated[
+        Path | None, Option(metavar="FILE.py", help="Run this file of yours for a Keras model's custom layers.")
+    ] = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Show each step, and what the libraries print.")] = False,
 ) -> Shared:
     from doctor import hints
@@ -79,6 +82,7 @@ def _shared(
         "--tolerance": [tolerance],
     }
     given |= {"--mean": mean, "--std": std, "--channels": [channels], "--signature": [signature], "--tag": tag}
+    given["--custom-objects"] = [custom_objects]
     words = [
         word
         for name, values in given.items()
@@ -99,6 +103,7 @@ def _shared(
         "signature": signature,
         "tags": tag or (),
         "custom_op_library": custom_op_library,
+        "custom_objects": custom_objects,
     }
     return Shared(options, words)
 

@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 
 from doctor.errors import UnreadableModel
+from doctor.formats.keras.architecture import looks_like_architecture
 from doctor.formats.reader import Reader
 from doctor.formats.sniff import sniff
 from doctor.registry import add_reader
@@ -19,8 +20,10 @@ def _kind(path: Path) -> str:
 
 
 def _is_keras(path: Path, head: bytes) -> bool:
+    if path.is_dir():
+        return (path / "config.json").is_file() and (path / "model.weights.h5").is_file()
     if (kind := _kind(path)) != "zip":
-        return kind == "hdf5"
+        return kind == "hdf5" or looks_like_architecture(head)
     with zipfile.ZipFile(path) as archive:
         return "config.json" in archive.namelist()
 
@@ -63,10 +66,11 @@ add_reader(
         "keras",
         {"keras": "Keras model"},
         claims=_is_keras,
-        read="doctor.formats.keras:read_keras",
-        subject=f"{_SOURCES}.tensorflow.keras_subject:KerasSubject",
+        read="doctor.formats.keras.files:read_keras",
+        subject=f"{_SOURCES}.tensorflow.keras.subject:KerasSubject",
         framework="tensorflow",
         suffixes=(".keras", ".h5", ".hdf5"),
+        configured=("keras",),
     )
 )
 add_reader(

@@ -1,120 +1,182 @@
-"""Keras models: loaded in safe mode, run in inference mode, and traced to a graph."""
+"""Keras models: opened with no stored code, run in inference mode, and traced to a graph."""
 
 from __future__ import annotations
 
 import contextlib
-import inspect
 import json
-from typing import Any
+import traceback
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple
 
 import tensorflow as tf
 
-_models: dict[str, Any] = {}
+from .tf_keras_files import cause_of, flip_kernels, in_few_words, load
+from .tf_keras_objects import Objects, known_as_keras, load_code
 
 
-def open_keras(path: str, inputs: list[str], outputs: list[str]) -> dict[str, Any]:
-    """`path` is the caller's copy, which may be edited. Inputs and outputs are layer names."""
-    import keras
+class _Opened(NamedTuple):
+    keras: Any
+    model: Any
+    # By layer name.
+    tensors: dict[str, Any]
+    has_code: bool
 
-    if path.endswith(".h5"):
-        _drop_unknown_settings(path)
-    model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    # A Sequential keeps its named input layer in a functional twin.
-    twin = getattr(model, "_functional", None) or model
-    if not getattr(twin, "inputs", None):
-        raise ValueError("the model was saved before it was built, so its inputs are unknown")
-    tensors = {layer.name: layer._inbound_nodes[-1].outputs[0] for layer in twin.layers if layer._inbound_nodes}
-    own_inputs = {tensor._keras_history.operation.name: tensor for tensor in twin.inputs}
-    own_outputs: dict[str, Any] = {}
-    for tensor in twin.outputs:
-        name = tensor._keras_history.operation.name
-        own_outputs[f"{name}:{len(own_outputs)}" if name in own_outputs else name] = tensor
-    tensors = {**tensors, **own_inputs, **own_outputs}
-    if set(inputs + outputs) - set(tensors):
-        return {"layers": list(tensors)}
-    fed = own_inputs if set(inputs) <= set(own_inputs) else {name: tensors[name] for name in inputs}
-    fetched = {name: tensors[name] for name in outputs or own_outputs}
-    _models[path] = (
-        keras.Model(list(fed.values()), list(fetched.values())),
-        {name: t for name, t in tensors.items() if name not in fed},
-    )
+
+_models: dict[str, _Opened] = {}
+
+
+def open_keras(
+    path: str,
+    architecture: str,
+    generation: int,
+    is_old: bool,
+    flips_kernels: bool,
+    code: str | None,
+    inputs: list[str],
+    outputs: list[str],
+) -> dict[str, Any]:
+    """`path` has the weights, and `code` is the user's file of custom objects. Inputs and outputs are layer names."""
+    keras = _library(generation)
+    config = json.loads(architecture)
+    with known_as_keras(keras) if code else contextlib.nullcontext():
+        try:
+            own = load_code(code) if code else {}
+        except (Exception, SystemExit) as error:
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == code]
+            return {
+                "code_error": f"{type(error).__name__}: {cause_of(error)}" + (f" (line {lines[-1]})" if lines else "")
+            }
+        with in_few_words():
+            objects = Objects(keras, config, own, is_old)
+            if objects.missing:
+                return {"missing": objects.missing}
+            model = _functional(keras, load(keras, Path(path), config, objects.custom), config)
+            if flips_kernels:
+                flip_kernels(model)
+            tensors, own_inputs, own_outputs = _named_tensors(model)
+            if set(inputs + outputs) - set(tensors):
+                return {"layers": list(tensors)}
+            fed = own_inputs if set(inputs) <= set(own_inputs) else {name: tensors[name] for name in inputs}
+            fetched = {name: tensors[name] for name in outputs or own_outputs}
+            model = keras.Model(list(fed.values()), list(fetched.values()))
+    _models[path] = _Opened(keras, model, {name: t for name, t in tensors.items() if name not in fed}, bool(code))
     return {
-        side: [[name, t.dtype, t.shape] for name, t in edge.items()]
-        for side, edge in (("inputs", fed), ("outputs", fetched))
+        "inputs": [_port(name, tensor) for name, tensor in fed.items()],
+        "outputs": [_port(name, tensor) for name, tensor in fetched.items()],
+        "bounds": _bounds(model, fed),
+        "library": f"{keras.__name__} {keras.__version__}",
+        "formulas": objects.formulas,
+        "supplied": list(objects.supplied),
     }
 
 
-def _drop_unknown_settings(path: str) -> None:
-    """Keras 2 stored settings that Keras 3's layers refuse, such as `groups` on a depthwise convolution."""
-    import h5py
-    import keras
+def _library(generation: int) -> Any:
+    """Left as it is, each would hide the frames that tell which step of loading failed."""
+    if generation == 3:
+        import keras
 
-    harmless = {
-        "groups": 1,
-        "time_major": False,
-        "implementation": None,
-        "kernel_initializer": None,
-        "kernel_regularizer": None,
-        "kernel_constraint": None,
+        keras.config.disable_traceback_filtering()
+        return keras
+    import tf_keras
+
+    tf.debugging.disable_traceback_filtering()
+    return tf_keras
+
+
+def _functional(keras: Any, model: Any, config: dict[str, Any]) -> Any:
+    # A Sequential keeps its named input layer in a functional twin.
+    model = getattr(model, "_functional", None) or model
+    if getattr(model, "inputs", None):
+        return model
+    shape = (config.get("build_config") or {}).get("input_shape")
+    if not shape or not all(size is None or isinstance(size, int) for size in shape):
+        raise ValueError("it was saved before it was built, or has no single input whose shape it records")
+    given = keras.Input(shape[1:], name="input")
+    return keras.Model(given, model(given))
+
+
+def _layer_of(tensor: Any) -> Any:
+    return tensor._keras_history[0]
+
+
+def _named_tensors(model: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Every layer's result, then the inputs and the outputs among them."""
+    tensors = {
+        layer.name: tf.nest.flatten(layer._inbound_nodes[-1].outputs)[0]
+        for layer in model.layers
+        if layer._inbound_nodes
     }
+    inputs = {_layer_of(tensor).name: tensor for tensor in model.inputs}
+    outputs: dict[str, Any] = {}
+    for tensor in model.outputs:
+        name = _layer_of(tensor).name
+        outputs[f"{name}:{len(outputs)}" if name in outputs else name] = tensor
+    return {**tensors, **inputs, **outputs}, inputs, outputs
 
-    def clean(entry: dict[str, Any]) -> dict[str, Any]:
-        layer, settings = getattr(keras.layers, str(entry.get("class_name")), None), entry.get("config")
-        if inspect.isclass(layer) and isinstance(settings, dict):
-            taken = inspect.signature(layer.__init__).parameters
-            for key, neutral in harmless.items():
-                if key in settings and key not in taken and neutral in (None, settings[key]):
-                    del settings[key]
-            if layer is keras.layers.TimeDistributed:
-                # Keras 3 reads the wrapped layer as it would read one of its own files.
-                inner = settings["layer"]
-                inner.setdefault("module", "keras.layers")
-                inner["config"].pop("batch_input_shape", None)
-                if inner["class_name"] == "BatchNormalization" and isinstance(inner["config"]["axis"], list):
-                    [inner["config"]["axis"]] = inner["config"]["axis"]
-        return entry
 
-    with h5py.File(path, "r+") as file:
-        file.attrs["model_config"] = json.dumps(json.loads(file.attrs["model_config"], object_hook=clean))
+def _port(name: str, tensor: Any) -> list[Any]:
+    dtype = tf.as_dtype(tensor.dtype).name
+    return [name, "str" if dtype == "string" else dtype, list(tensor.shape)]
+
+
+def _bounds(model: Any, fed: dict[str, Any]) -> dict[str, int]:
+    """For an input that an Embedding reads, the size of its table."""
+    bounds: dict[str, int] = {}
+    for layer in model.layers:
+        first = layer
+        while getattr(first, "layers", None):
+            first = next((inner for inner in first.layers if type(inner).__name__ != "InputLayer"), None)
+        first = getattr(first, "layer", first)
+        if type(first).__name__ == "Embedding":
+            for node in layer._inbound_nodes:
+                for name in {_layer_of(tensor).name for tensor in tf.nest.flatten(node.input_tensors)} & set(fed):
+                    bounds[name] = min(first.input_dim, bounds.get(name, first.input_dim))
+    return bounds
+
+
+@contextlib.contextmanager
+def _using(path: str) -> Iterator[_Opened]:
+    """From a fresh state."""
+    opened = _models[path]
+    for layer in opened.model._flatten_layers():
+        if getattr(layer, "stateful", False) and hasattr(layer, "cell"):
+            layer.reset_states()
+    try:
+        with known_as_keras(opened.keras) if opened.has_code else contextlib.nullcontext():
+            yield opened
+    except Exception as error:
+        raise RuntimeError(cause_of(error)) from error
 
 
 def _call(model: Any, arrays: Any) -> list[Any]:
     return list(tf.nest.flatten(model(list(arrays) if len(arrays) > 1 else arrays[0], training=False)))
 
 
-def _reset(model: Any) -> None:
-    for layer in model._flatten_layers():
-        if getattr(layer, "stateful", False):
-            with contextlib.suppress(AttributeError):
-                layer.reset_state()
-
-
 def evaluate_keras(path: str, feeds: list[list[Any]]) -> list[Any]:
-    model = _models[path][0]
-    _reset(model)
-    return [[value.numpy() for value in _call(model, list(map(tf.constant, feed)))] for feed in feeds]
+    with _using(path) as opened:
+        return [[value.numpy() for value in _call(opened.model, list(map(tf.constant, feed)))] for feed in feeds]
 
 
 def keras_tensors(path: str, feed: list[Any]) -> list[Any]:
-    import keras
-
-    model, tensors = _models[path]
-    names = {layer.name for layer in model.layers}
-    inner = {name: tensor for name, tensor in tensors.items() if name in names}
-    values = _call(keras.Model(model.inputs, list(inner.values())), list(map(tf.constant, feed)))
+    with _using(path) as (keras, model, tensors, _):
+        names = {layer.name for layer in model.layers}
+        inner = {name: tensor for name, tensor in tensors.items() if name in names}
+        values = _call(keras.Model(model.inputs, list(inner.values())), list(map(tf.constant, feed)))
     found = []
     for (name, tensor), value in zip(inner.items(), values):
         layer, call, _ = tensor._keras_history
-        reads = [read._keras_history.operation.name for read in layer._inbound_nodes[call].input_tensors]
+        reads = [_layer_of(read).name for read in tf.nest.flatten(layer._inbound_nodes[call].input_tensors)]
         found.append([name, type(layer).__name__, value.numpy(), reads])
     return found
 
 
 def trace_keras(path: str) -> dict[str, Any]:
-    model = _models[path][0]
-    _reset(model)
-    specs = [tf.TensorSpec(tensor.shape, tensor.dtype, f"input_{index}") for index, tensor in enumerate(model.inputs)]
-    traced = tf.function(lambda *arrays: _call(model, arrays), autograph=False).get_concrete_function(*specs)
+    with _using(path) as opened:
+        model = opened.model
+        specs = [tf.TensorSpec(given.shape, given.dtype, f"input_{index}") for index, given in enumerate(model.inputs)]
+        traced = tf.function(lambda *arrays: _call(model, arrays), autograph=opened.has_code).get_concrete_function(
+            *specs
+        )
     variables = {id(variable.handle): variable for variable in traced.graph.variables}
     return {
         "graph": traced.graph.as_graph_def().SerializeToString(),

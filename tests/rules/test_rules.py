@@ -54,7 +54,9 @@ def with_call():
 
 
 def with_lambda(folder):
-    keras.Sequential([keras.Input((3,)), keras.layers.Lambda(lambda x: x * 2)]).save(folder / "model.keras")
+    keras.Sequential([keras.Input((3,)), keras.layers.Lambda(lambda x: x if x.shape[1] else -x)]).save(
+        folder / "model.keras"
+    )
     return folder / "model.keras"
 
 

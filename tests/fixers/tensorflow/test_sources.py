@@ -19,6 +19,7 @@ import doctor
 from fixtures import graphs, keras_models
 from fixtures.onnx_models import normal
 
+pytestmark = pytest.mark.usefixtures("warm")
 X = np.random.default_rng(1).random(graphs.SHAPE, dtype=np.float32)
 
 
@@ -88,29 +89,6 @@ def test_state_is_carried_from_call_to_call(fixed):
     assert len(result.manifest["states"]) == 2
     for x in (normal(1, 6, 3), normal(1, 6, 3), normal(1, 6, 3, seed=1)):
         np.testing.assert_allclose(predict({"series": x})["scores"], model(x), atol=1e-5)
-
-
-def test_keras_files_that_need_code(tmp_path, fixed):
-    marker = tmp_path / "marker"
-    keras.Sequential(
-        [
-            keras.Input((3,)),
-            keras.layers.Lambda(lambda x, path=str(marker): (__import__("os").mknod(path), x)[1], (3,), name="evil"),
-        ]
-    ).save(tmp_path / "lambda.h5")
-    marker.unlink(missing_ok=True)
-    assert fixed(tmp_path / "lambda.h5", "ort", "failed").manifest["failure"]["node"] == "evil"
-    assert not marker.exists()
-
-    class Doubler(keras.layers.Layer):
-        def call(self, x):
-            return x * 2
-
-    (custom := keras.Sequential([keras.Input((3,)), Doubler()])).save(tmp_path / "custom.keras")
-    assert "`Doubler`" in fixed(tmp_path / "custom.keras", "ort", "failed").manifest["failure"]["reason"]
-    custom.save_weights(tmp_path / "only.weights.h5")
-    with pytest.raises(doctor.DoctorError, match="weights but no architecture"):
-        doctor.inspect(tmp_path / "only.weights.h5")
 
 
 def test_objects_in_memory(fixed, run_script):

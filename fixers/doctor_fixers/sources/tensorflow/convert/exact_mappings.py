@@ -88,6 +88,12 @@ def _sparse_cross_entropy(node: Node) -> Results:
     return [loss, op.Exp(logarithms) - cast(is_label, logits.dtype)]
 
 
+def _inverse_permutation(node: Node) -> Value:
+    """tf2onnx gives int64 for int32."""
+    places = op.Range(0, op.Gather(op.Shape(node[0]), 0), 1)
+    return op.ScatterElements(node[0], node[0], cast(places, node[0].dtype))
+
+
 def _strided_slice(node: Node) -> Value:
     """Only for a slice with both a new axis and an ellipsis, whose axes tf2onnx miscounts."""
     value, starts, stops, steps = node[0], node[1].ints, node[2].ints, node[3].ints
@@ -118,6 +124,7 @@ MAPPINGS: dict[str, Rewrite] = {
     "FloorDiv": _floor_div,
     "FloorMod": _floor_mod,
     "Invert": lambda node: make("BitwiseNot", node.inputs),
+    "InvertPermutation": _inverse_permutation,
     "MatrixBandPart": _band_part,
     "Mod": _truncated_mod,
     "OneHot": _one_hot,
