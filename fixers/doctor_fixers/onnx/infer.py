@@ -20,7 +20,9 @@ RANDOM = {
     "Multinomial",
     "Dropout",
 }
-_IMPORTS = [onnx.helper.make_opsetid("", NEWEST), onnx.helper.make_opsetid("ai.onnx.ml", 3)]
+# The last version of ai.onnx.ml in which the tree ensembles that exporters write are not deprecated.
+_CLASSICAL_OPSET = 3
+_IMPORTS = [onnx.helper.make_opsetid("", NEWEST), onnx.helper.make_opsetid("ai.onnx.ml", _CLASSICAL_OPSET)]
 _NUMPY: dict[str, Any] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -42,7 +44,7 @@ def single(node: Node, count: int) -> onnx.NodeProto:
 
 def infer(node: Node, count: int) -> list[Value] | None:
     """None for an operator that ONNX does not define. A node that makes no sense gets unknown shapes."""
-    if not (schema := schema_of(node.op, 3 if ":" in node.op else NEWEST)):
+    if not (schema := schema_of(node.op, _CLASSICAL_OPSET if ":" in node.op else NEWEST) or schema_of(node.op)):
         return None
     key = node.signature, count
     if key in _inferred:

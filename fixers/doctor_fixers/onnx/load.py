@@ -15,8 +15,8 @@ from doctor.formats.onnx import label
 from doctor.formats.onnx_view import standard
 from doctor.proof.candidate import Step
 from doctor_fixers.onnx.build import make, origin
-from doctor_fixers.onnx.graph import Decline, Graph, Value, constant, schema_of
-from doctor_fixers.onnx.opsets import upgrade
+from doctor_fixers.onnx.graph import NEWEST, Decline, Graph, Value, constant, schema_of
+from doctor_fixers.onnx.opsets import batched_scan, upgrade
 from doctor_fixers.onnx.protos import value_of
 from doctor_fixers.onnx.types import agreeing_types
 
@@ -182,6 +182,8 @@ class Loader:
                 # ONNX Runtime gives the body its round number in the shape that the body declares.
                 local[formals[0].name] = make("Reshape", [formals[0], [1]])[0]
             attrs[key] = Graph(formals + inner, self._run(graph, ChainMap(local, scope), references))
+        if node.op_type == "Scan" and self._opsets.get("", NEWEST) < 9:
+            return batched_scan(inputs, attrs, [scope[name] for name in outer], outputs)
         inputs += [None] * (2 - len(inputs)) if node.op_type == "Loop" else []
         return make(node.op_type, [*inputs, *(scope[name] for name in outer)], attrs, outputs, captures=len(outer))
 

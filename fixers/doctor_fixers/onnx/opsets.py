@@ -19,6 +19,7 @@ from doctor_fixers.onnx.graph import (
     schema_of,
 )
 from doctor_fixers.onnx.protos import type_string
+from doctor_fixers.onnx.shaping import item, require, stack
 
 Inputs = list[Value | None]
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
@@ -83,6 +84,19 @@ def upgrade(name: str, inputs: Inputs, attrs: dict[str, Any], outputs: Sequence[
         rows = make(name, [op.Flatten(inputs[0], axis=attrs["axis"])], {"axis": 1})[0]
         return [op.Reshape(rows, op.Shape(inputs[0]))]
     return make(name, inputs, attrs, outputs)
+
+
+def batched_scan(inputs: Inputs, attrs: dict[str, Any], outer: list[Value], outputs: Sequence[Value]) -> list[Value]:
+    """The Scan of opset 8, which has a batch axis in front of everything, as one Scan for each row."""
+    lengths, *given = inputs
+    operands = list(filter(None, given))
+    require(lengths is None, "its rows have their own lengths")
+    attrs["scan_input_directions"] = attrs.pop("directions", None)
+    rows = [
+        make("Scan", [*(item(value, 0, row) for value in operands), *outer], attrs, outputs, captures=len(outer))
+        for row in range(operands[0].dim(0))
+    ]
+    return [stack(column, 0) for column in zip(*rows, strict=True)]
 
 
 def _implied(name: str, opset: int) -> dict[str, Any]:

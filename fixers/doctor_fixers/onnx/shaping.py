@@ -24,6 +24,10 @@ REDUCTIONS = tuple(
     f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 )
 _MOST_ELEMENTS = 2**26
+# float32 holds every whole number up to this one.
+LARGEST_WHOLE = 2**24
+# The limit of a lowering that picks values by multiplying the others by zero.
+FINITE_ONLY = "values are picked by products, so an infinite or NaN value spoils its neighbours"
 
 
 def require(condition: Any, reason: str = INAPPLICABLE) -> None:
@@ -107,3 +111,9 @@ def one_hot(indices: Value, depth: int) -> Value:
     column = as_float(reshape(indices, [indices.size, 1]))
     column = column + indicator(op.Less(column, 0)) * depth
     return op.Relu(1 - op.Abs(column - np.arange(depth)[None]))
+
+
+def unless_finite(*values: Value) -> str | None:
+    """FINITE_ONLY, except for constants that are seen to be finite."""
+    is_finite = all(value.const is not None and np.isfinite(value.const).all() for value in values)
+    return None if is_finite else FINITE_ONLY

@@ -1,5 +1,7 @@
 """Which lowerings a node gets, and in what order."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -84,3 +86,9 @@ def test_no_detour_is_taken_to_the_same_limit(saved, fixed):
     """ONNX Runtime has no float64 Conv. Padding first is exact, but leaves one."""
     model = build("(double[1,1,H,W] x) => (y) { y = Conv<pads=[1,1,1,1]>(x, w) }", w=normal(1, 1, 3, 3, dtype=float))
     assert [node.op_type for node in onnx.load(fixed(saved(model), "ort").model).graph.node] == ["Cast", "Conv", "Cast"]
+
+
+def test_every_file_of_lowerings_has_its_tests():
+    modules = {entry.rewrite.__module__.rpartition(".")[2] for entry in all_lowerings()}
+    tested = {path.stem.removeprefix("test_") for path in Path(__file__).with_name("lowerings").glob("test_*.py")}
+    assert modules <= tested

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from doctor_fixers.onnx.build import Results, op
 from doctor_fixers.onnx.domains import OPENVINO
 from doctor_fixers.onnx.graph import Node, Value
@@ -9,6 +11,9 @@ from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import cast, require, reshape
 
 _QUICK_GELU_ALPHA = 1.702
+_GELU_CUBIC = 0.044715
+# Exporters write a bound beyond this where they mean none.
+_NO_BOUND = 1e30
 
 
 def _negative_part(x: Value) -> Value:
@@ -44,7 +49,10 @@ def leaky_relu(node: Node) -> Results:
 @lowering("ThresholdedRelu")
 def thresholded_relu(node: Node) -> Results:
     """ThresholdedRelu as a comparison and a product."""
-    return node[0] * cast(op.Greater(node[0], node.attr("alpha")), node[0].dtype)
+    x, threshold = node[0], node.attr("alpha")
+    # Minus infinity times zero would be NaN.
+    finite_below = op.Relu(x) if threshold >= 0 else op.Max(x, threshold)
+    return finite_below * cast(op.Greater(x, threshold), x.dtype)
 
 
 @lowering("HardSigmoid")
@@ -83,7 +91,7 @@ def gelu(node: Node) -> Results:
     """Gelu from Erf, or from Tanh where the model asks for that approximation."""
     x = node[0] + node[1] if node.input(1) else node[0]
     if node.attr("approximate") == "tanh" or node.name == "FastGelu":
-        return x * (op.Tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) * 0.5 + 0.5)
+        return x * (op.Tanh((x + x * x * x * _GELU_CUBIC) * math.sqrt(2 / math.pi)) * 0.5 + 0.5)
     return x * (op.Erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
 
 
@@ -94,12 +102,37 @@ def clip(node: Node) -> Results:
     return op.Min(low, node[2]) if node.input(2) else low
 
 
+def _value_and_bound(node: Node) -> list[Value]:
+    """The operands of Max or Min, with a constant last."""
+    require(len(node.inputs) == 2 and node[0].is_float)
+    return sorted(node.operands, key=lambda value: value.const is not None)
+
+
 @lowering("Max", "Min")
+def bound_away_from_zero(node: Node) -> Results:
+    """Max or Min from Relu, for a bound that keeps values away from zero."""
+    x, bound = _value_and_bound(node)
+    # The result is at least as large as the bound, so adding the bound back rounds no digit away.
+    require((bound.array >= 0).all() if node.op == "Max" else (bound.array <= 0).all())
+    return op.Relu(x - bound) + bound if node.op == "Max" else bound - op.Relu(bound - x)
+
+
+@lowering("Max", "Min")
+def bound_by_clip(node: Node) -> Results:
+    """Max or Min with one number as Clip."""
+    x, bound = _value_and_bound(node)
+    require(bound.array.size == 1 and bound.rank <= x.rank)
+    number = bound.array.item()
+    return op.Clip(x, number, np.inf) if node.op == "Max" else op.Clip(x, -np.inf, number)
+
+
+@lowering(
+    "Max", "Min", limit="a value far beyond the bound of a Max or Min leaves its own rounding error in the result"
+)
 def bound_by_relu(node: Node) -> Results:
     """Max or Min from Relu."""
-    require(len(node.inputs) == 2 and node[0].is_float)
-    x, bound = sorted(node.operands, key=lambda value: value.const is not None)
-    if bound.const is not None and (bound.const * (1 if node.op == "Min" else -1) > 1e30).all():
+    x, bound = _value_and_bound(node)
+    if bound.const is not None and (bound.const * (1 if node.op == "Min" else -1) > _NO_BOUND).all():
         return op.Expand(x, node.output.dims)
     # Exact wherever x wins, which matters more than rounding at the bound.
     return x + op.Relu(bound - x) if node.op == "Max" else x - op.Relu(x - bound)

@@ -11,14 +11,12 @@ from doctor_fixers.onnx.shaping import as_float, cast, indicator, require, resha
 
 def transformed(scores: Value, node: Node) -> Value:
     transform = node.attr("post_transform", "NONE")
-    require(transform in ("NONE", "SOFTMAX", "LOGISTIC"))
-    return (
-        op.Softmax(scores, axis=1)
-        if transform == "SOFTMAX"
-        else op.Sigmoid(scores)
-        if transform == "LOGISTIC"
-        else scores
-    )
+    if transform == "SOFTMAX":
+        return op.Softmax(scores, axis=1)
+    if transform == "LOGISTIC":
+        return op.Sigmoid(scores)
+    require(transform == "NONE", f"it has no formula for {transform}")
+    return scores
 
 
 def best_label(scores: Value, labels: list[int] | None) -> Value:

@@ -9,11 +9,17 @@ from doctor_fixers.onnx.graph import EXACT, Node, Value, schema_of
 from doctor_fixers.onnx.lowering import ANY, Stage, lowering
 from doctor_fixers.onnx.lowerings.elementary import truncated
 from doctor_fixers.onnx.protos import type_string
-from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, require
+from doctor_fixers.onnx.shaping import LARGEST_WHOLE, as_float, cast, exact_cast, require
 
 _NOT_NUMERIC = ("Cast", "BitCast", "BitShift", "Shape", "Size")
 _WIDE_INTEGERS = (np.int32, np.uint32, np.int64, np.uint64)
-_WHOLE_LIMIT = "whole numbers are exact up to 16,777,216"
+_NARROW_INTEGERS = (np.int8, np.uint8, np.int16, np.uint16)
+_MAY_OVERFLOW = ("Add", "Sub", "Mul", "Neg", "Abs", "Cast")
+_WHOLE_LIMIT = f"integers are computed in float32: whole numbers are exact up to {LARGEST_WHOLE:,}"
+_WRAP_LIMIT = "small integers are computed in float32: one that overflows does not wrap around"
+_INT32_LIMIT = "int64 is computed in int32: values must fit in 32 bits"
+# Two steps of float32.
+_A_HAIR = 2**-22
 
 
 def _retyped(node: Node, kinds: tuple[Any, ...], dtype: Any) -> list[Value]:
@@ -54,11 +60,20 @@ def narrow_float64(node: Node) -> Results:
 
 
 def _whole_limit(node: Node) -> str | None:
-    wide = any(value.dtype in _WIDE_INTEGERS for value in node.variables)
-    return f"integers are computed in float32: {_WHOLE_LIMIT}" if wide else None
+    if any(value.dtype in _WIDE_INTEGERS for value in node.variables):
+        return _WHOLE_LIMIT
+    return _WRAP_LIMIT if node.op in _MAY_OVERFLOW and node.output.dtype in _NARROW_INTEGERS else None
 
 
-@lowering(ANY, stage=Stage.LAST_RESORT, limit="int64 is computed in int32: values must fit in 32 bits")
+def _whole_quotient(dividend: Value, divisor: Value) -> Value:
+    """Rounded towards zero. A float quotient may be a hair off, so the remainder corrects it."""
+    size, step = op.Abs(dividend), op.Abs(divisor)
+    estimate = op.Floor(size / step)
+    correction = op.Floor((size - estimate * step + 0.5) / step)
+    return (estimate + correction) * (op.Sign(dividend) * op.Sign(divisor))
+
+
+@lowering(ANY, stage=Stage.LAST_RESORT, limit=_INT32_LIMIT)
 def narrow_int64(node: Node) -> Results:
     """Compute int64 in int32."""
     require(any(value.dtype == np.int64 for value in node.variables))
@@ -70,13 +85,34 @@ def integers_in_float32(node: Node) -> Results:
     """Compute integers and booleans in float32."""
     kinds = tuple(value.dtype for value in node.operands if value.dtype is not None and value.dtype.kind in "biu")
     results = _retyped(node, kinds, np.float32)
-    if node.op in ("Div", "ReduceMean", "Pow") and not node.output.is_float:
-        # A quotient that should be whole may come out a hair below.
-        results = [truncated(results[0] * (1 + 2**-22))]
+    if node.output.is_float:
+        return _restored(node, results)
+    if node.op == "Div":
+        results = [_whole_quotient(as_float(node[0]), as_float(node[1]))]
+    elif node.op == "Pow" and not node[1].is_float:
+        results = [op.Round(results[0])]
+    elif node.attr("reduction") == "mean":
+        results = [op.Floor(results[0])]
+    elif node.op in ("ReduceMean", "ReduceL2", "Pow"):
+        # A result that should be whole may come out a hair below.
+        results = [truncated(results[0] * (1 + _A_HAIR))]
     return _restored(node, results)
 
 
-@lowering("Cast", ignores=["to"])
+def _cast_limit(node: Node) -> str | None:
+    if node.output.dtype == np.bool_ or node[0].dtype not in (*_WIDE_INTEGERS, *_NARROW_INTEGERS, np.float64):
+        return None
+    if node.output.dtype in _NARROW_INTEGERS:
+        return _WRAP_LIMIT
+    return None if node[0].dtype in _NARROW_INTEGERS else _WHOLE_LIMIT
+
+
+def _two_step_limit(node: Node) -> str | None:
+    holds_more = [value.dtype not in (*_NARROW_INTEGERS, np.bool_) for value in (node[0], node.output)]
+    return _INT32_LIMIT if all(holds_more) and EXACT not in node.tags else None
+
+
+@lowering("Cast", ignores=["to"], limit=_cast_limit)
 def cast_by_arithmetic(node: Node) -> Results:
     """A cast that rounds in arithmetic, for runtimes whose Cast only relabels."""
     require(EXACT not in node.tags and not node.output.is_float and node.output.dtype.kind != "O")
@@ -85,7 +121,7 @@ def cast_by_arithmetic(node: Node) -> Results:
     return exact_cast(truncated(as_float(node[0])) if node[0].is_float else as_float(node[0]), node.output.dtype)
 
 
-@lowering("Cast", stage=Stage.GENERIC, ignores=["to"])
+@lowering("Cast", stage=Stage.GENERIC, ignores=["to"], limit=_two_step_limit)
 def cast_in_two_steps(node: Node) -> Results:
     """A cast by way of int32."""
     require(np.int32 not in (node[0].dtype, node.output.dtype) and not (node[0].is_float and node.output.is_float))

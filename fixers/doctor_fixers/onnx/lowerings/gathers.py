@@ -10,6 +10,7 @@ from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.infer import fold
 from doctor_fixers.onnx.lowering import Stage, lowering
 from doctor_fixers.onnx.shaping import (
+    LARGEST_WHOLE,
     affordable,
     as_float,
     cast,
@@ -20,10 +21,13 @@ from doctor_fixers.onnx.shaping import (
     part,
     require,
     reshape,
+    unless_finite,
 )
 
 _FEW_RUNS, _MOST_RUNS = 16, 2048
-_LARGEST_EXACT = 2**24
+# A one-hot matrix with more entries than this is slower than many slices.
+_LARGE_ONE_HOT = 2**18
+_LONG_AXIS = 4096
 # The operands whose values these operators only move around.
 _MOVED_OPERANDS = {
     "Compress": (0,),
@@ -46,13 +50,9 @@ def _by_slices(node: Node, most_runs: int) -> Value:
         runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
         require(len(runs) <= most_runs)
         joined = op.Concat(*(part(node[0], axis, run[0], run[-1] + 1) for run in runs), axis=axis)
-    return (
-        op.Squeeze(joined, [axis])
-        if not node[1].rank
-        else joined
-        if node[1].rank == 1
-        else reshape(joined, node.output.dims)
-    )
+    if node[1].rank == 0:
+        return op.Squeeze(joined, [axis])
+    return joined if node[1].rank == 1 else reshape(joined, node.output.dims)
 
 
 @lowering("Gather", stage=Stage.RESHAPE)
@@ -64,11 +64,15 @@ def gather_by_slices(node: Node) -> Results:
 @lowering("Gather")
 def gather_frames(node: Node) -> Results:
     """Gather of overlapping frames as one slice for each frame."""
-    require(node[1].size * node[0].dim(node.attr("axis")) > 2**18)
+    require(node[1].size * node[0].dim(node.attr("axis")) > _LARGE_ONE_HOT)
     return _by_slices(node, _MOST_RUNS)
 
 
-@lowering("Gather")
+def _spoils_neighbours(node: Node) -> str | None:
+    return unless_finite(node[0])
+
+
+@lowering("Gather", limit=_spoils_neighbours)
 def gather_by_product(node: Node) -> Results:
     """Gather as a product with a one-hot matrix."""
     axis, source = node.attr("axis"), node[0]
@@ -82,12 +86,12 @@ def gather_by_product(node: Node) -> Results:
     return reshape(move_axis(reshape(rows, [-1, outer, inner]), 0, 1), node.output.dims)
 
 
-@lowering("Gather", stage=Stage.GENERIC)
+@lowering("Gather", stage=Stage.GENERIC, limit=_spoils_neighbours)
 def gather_in_two_levels(node: Node) -> Results:
     """Gather from a long axis as a pick of the block, then of the place in it."""
     axis, source = node.attr("axis"), node[0]
     length, count = source.dim(axis), node[1].size
-    require(source.dtype == np.float32 and 4096 < length < _LARGEST_EXACT)
+    require(source.dtype == np.float32 and _LONG_AXIS < length < LARGEST_WHOLE)
     inner = source.size // length
     block = 2 ** max(1, round(math.log2(math.sqrt(length / inner))))
     affordable(count, block, inner)
@@ -127,7 +131,7 @@ def strides_of(dims: list[int]) -> list[int]:
 
 def element_positions(source: Value, indices: Value, axis: int) -> Value:
     """Where GatherElements' indices point in the flattened source, as floats."""
-    require(source.size < _LARGEST_EXACT)
+    require(source.size < LARGEST_WHOLE)
     strides = strides_of(source.dims)
     others = sum(grid * strides[a] for a, grid in enumerate(np.indices(indices.dims)) if a != axis)
     return _from_the_front(indices, source.dims[axis]) * strides[axis] + others
@@ -137,7 +141,7 @@ def slice_positions(source: Value, indices: Value, batch_dims: int = 0) -> tuple
     """Where GatherND's indices point among the source's slices, as a float column, and the number of slices."""
     depth = indices.dim(-1)
     indexed, batches = source.dims[batch_dims : batch_dims + depth], math.prod(source.dims[:batch_dims])
-    require(batches * math.prod(indexed) < _LARGEST_EXACT)
+    require(batches * math.prod(indexed) < LARGEST_WHOLE)
     rows = _from_the_front(reshape(indices, [-1, depth]), indexed) @ np.asarray(strides_of(indexed))[:, None]
     if batches > 1:
         rows = rows + np.repeat(np.arange(batches), rows.size // batches)[:, None] * math.prod(indexed)
@@ -170,9 +174,12 @@ def compress_by_gather(node: Node) -> Results:
 @lowering("OneHot")
 def one_hot_by_arithmetic(node: Node) -> Results:
     """OneHot from the distance to each position."""
-    depth, (off, on) = node[1].ints[0], node[2].array.astype(np.float32)
-    hot = reshape(one_hot(cast(node[0], np.int64), depth), [*node[0].dims, depth])
-    return exact_cast(move_axis(hot, -1, node.attr("axis")) * (on - off) + off, node[2].dtype)
+    depth, (off, on) = node[1].ints[0], node[2].array
+    rows = reshape(one_hot(cast(node[0], np.int64), depth), [*node[0].dims, depth])
+    hot = move_axis(rows, -1, node.attr("axis"))
+    if (off, on) == (0, 1):
+        return exact_cast(hot, node[2].dtype)
+    return op.Where(exact_cast(hot, bool), constant(on), constant(off))
 
 
 @lowering("Trilu")

@@ -6,8 +6,9 @@ import numpy as np
 
 from doctor_fixers.onnx.build import Results, make, op
 from doctor_fixers.onnx.domains import MICROSOFT
-from doctor_fixers.onnx.graph import Node, Value, constant
+from doctor_fixers.onnx.graph import NEWEST, Node, Value, constant
 from doctor_fixers.onnx.lowering import Stage, lowering
+from doctor_fixers.onnx.opsets import upgrade
 from doctor_fixers.onnx.protos import dtype_of
 from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, per_channel, require, reshape
 
@@ -39,8 +40,12 @@ def _rounded(steps: Value, zero: Value | None, dtype: Any) -> Value:
     return exact_cast(op.Clip(op.Round(steps) + (zero or 0), float(limits.min), float(limits.max)), dtype)
 
 
+def _scalar(parameter: Value) -> Value:
+    return as_float(reshape(parameter, []))
+
+
 def _requantised(real: Value, scale: Value, zero: Value | None, like: Value) -> Value:
-    return _rounded(real / reshape(scale, []), zero and as_float(reshape(zero, [])), (zero or like).dtype)
+    return _rounded(real / _scalar(scale), zero and _scalar(zero), (zero or like).dtype)
 
 
 def _grows_if_weights(node: Node) -> str | None:
@@ -107,13 +112,12 @@ def linear_layer_in_float(node: Node) -> Results:
         total = op.Gemm(x, weights, node.input(6) and as_float(node[6]), **node.attrs, beta=node.attr("alpha", 1))
     else:
         total = x @ _centred(node[3], node[5], -1)
-    step = reshape(node[1], []) * _spread(node[4], total, 1 if node.name == "QLinearConv" else -1)
-    scale, zero = (node.input(index + (node.name == "QGemm")) for index in (6, 7))
-    return (
-        _rounded(total * (step / reshape(scale, [])), zero and as_float(reshape(zero, [])), (zero or node[0]).dtype)
-        if scale
-        else total * step
-    )
+    step = _scalar(node[1]) * _spread(node[4], total, 1 if node.name == "QLinearConv" else -1)
+    # QGemm has its bias before these two, and gives floats without them.
+    scale, zero = (node.input(7), node.input(8)) if node.name == "QGemm" else (node.input(6), node.input(7))
+    if not scale:
+        return total * step
+    return _rounded(total * (step / _scalar(scale)), zero and _scalar(zero), (zero or node[0]).dtype)
 
 
 @lowering("QLinearAdd", "QLinearMul", domain=MICROSOFT)
@@ -135,9 +139,11 @@ def quantised_function(node: Node) -> Results:
     """A quantised activation or pool in float32, rounded as before."""
     require(not node.attr("channels_last"))
     attrs = {key: content for key, content in node.attrs.items() if key not in ("channels_last", "opset")}
-    return _requantised(
-        make(node.name.removeprefix("QLinear"), [_real(node, 0)], attrs)[0], node[3], node.input(4), node[0]
+    # QLinearSoftmax names the opset whose Softmax it means.
+    [real] = upgrade(
+        node.name.removeprefix("QLinear"), [_real(node, 0)], attrs, node.outputs, node.attr("opset", NEWEST)
     )
+    return _requantised(real, node[3], node.input(4), node[0])
 
 
 @lowering("QLinearConcat", domain=MICROSOFT)
@@ -180,7 +186,7 @@ def unpack_weights(node: Node) -> Results:
     return node[0] @ weights.T + node[5] if node.input(5) else node[0] @ weights.T
 
 
-@lowering("DynamicQuantizeLSTM", cost=_GROWS, domain=MICROSOFT)
+@lowering("DynamicQuantizeLSTM", domain=MICROSOFT, limit="an LSTM no longer rounds its inputs to 8 bits", cost=_GROWS)
 def lstm_in_float(node: Node) -> Results:
     """A dynamically quantised LSTM with float weights."""
 

@@ -6,6 +6,7 @@ from doctor_fixers.onnx.build import Results, op
 from doctor_fixers.onnx.graph import Node, Value
 from doctor_fixers.onnx.lowering import Stage, lowering
 from doctor_fixers.onnx.shaping import (
+    LARGEST_WHOLE,
     affordable,
     as_float,
     cast,
@@ -21,6 +22,7 @@ from doctor_fixers.onnx.suppression import ONLY_OPENCV, sorted_by_layer
 _FEW_PICKS, _MOST_PICKS = 8, 1024
 _MOST_COMPARED = 2**22
 _SUPPRESSED = -3e38
+_FINITE_SCORES = f"TopK is wrong for a row with an infinite value, or one below {_SUPPRESSED:.0e}"
 
 
 def _first_largest(rows: Value, last: bool = False) -> Value:
@@ -48,18 +50,18 @@ def hardmax(node: Node) -> Results:
     return cast(op.Equal(as_float(op.ArgMax(node[0], axis=axis)), positions), node[0].dtype)
 
 
-@lowering("TopK", stage=Stage.GENERIC, cost=ONLY_OPENCV, ignores=["sorted"])
+@lowering("TopK", stage=Stage.GENERIC, cost=ONLY_OPENCV, ignores=["sorted"], limit=_FINITE_SCORES)
 def top_k_in_detection_layer(node: Node) -> Results:
     """TopK of a long row in OpenCV's DetectionOutput layer."""
     rows, count = node[0], node[1].ints[0]
     require(rows.rank == 2 and node.attr("axis") == 1 and rows.dtype == np.float32)
-    require(count > _FEW_PICKS and rows.size * rows.dims[1] > _MOST_COMPARED and rows.dims[1] < 2**24)
+    require(count > _FEW_PICKS and rows.size * rows.dims[1] > _MOST_COMPARED and rows.dims[1] < LARGEST_WHOLE)
     sign = 1 if node.attr("largest") else -1
     _, values, places = sorted_by_layer(rows * sign, count, float(np.finfo(np.float32).min))
     return [reshape(values, node.output.dims) * sign, exact_cast(reshape(places, node.output.dims), np.int64)]
 
 
-@lowering("TopK", stage=Stage.GENERIC, ignores=["sorted"])
+@lowering("TopK", stage=Stage.GENERIC, ignores=["sorted"], limit=_FINITE_SCORES)
 def top_k_by_picking(node: Node) -> Results:
     """TopK by taking the maximum, k times."""
     rows, count = node[0], node[1].ints[0]
@@ -75,7 +77,7 @@ def top_k_by_picking(node: Node) -> Results:
     return [op.Concat(*values, axis=1) * sign, exact_cast(op.Concat(*indices, axis=1), np.int64)]
 
 
-@lowering("TopK", stage=Stage.GENERIC, ignores=["sorted"])
+@lowering("TopK", stage=Stage.GENERIC, ignores=["sorted"], limit=_FINITE_SCORES)
 def top_k_by_counting(node: Node) -> Results:
     """TopK by counting, for each value, those that come before it."""
     rows, count = node[0], node[1].ints[0]

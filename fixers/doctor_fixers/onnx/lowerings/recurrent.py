@@ -107,4 +107,8 @@ def _run(
         else:
             outputs[time] = new_h * live
             h, c = outputs[time] + h * (1 - live), new_c * live + c * (1 - live)
+    if node.input(4) and (node.input(5) or node.input(6)):
+        # ONNX Runtime gives zeros for an empty sequence, not its initial state.
+        has_run = cast(op.Greater(reshape(node[4], [batch, 1]), 0), x.dtype)
+        h, c = h * has_run, c * has_run
     return reshape(op.Concat(*(outputs[time] for time in range(steps)), axis=0), [steps, batch, size]), h, c

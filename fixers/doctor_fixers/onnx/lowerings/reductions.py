@@ -39,8 +39,11 @@ def reduce_by_sum(node: Node) -> Results:
         return op.ReduceSum(value, node.input(1), **node.attrs)
 
     if node.op == "ReduceLogSumExp":
-        peak = op.ReduceMax(x, node.input(1), **{**node.attrs, "keepdims": 1})
-        return op.Log(total(op.Exp(x - peak))) + op.ReduceMax(x, node.input(1), **node.attrs)
+        require(x.dtype in (np.float16, np.float32, np.float64))
+        # A row that is masked throughout has the peak -inf, and -inf - -inf is NaN.
+        largest = np.finfo(x.dtype).max
+        peak = op.Clip(op.ReduceMax(x, node.input(1), **{**node.attrs, "keepdims": 1}), -largest, largest)
+        return op.Log(total(op.Exp(x - peak))) + total(peak)
     if node.op == "ReduceLogSum":
         return op.Log(total(x))
     summed = total(op.Abs(x) if node.op == "ReduceL1" else x * x)

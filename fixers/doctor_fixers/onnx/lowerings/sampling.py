@@ -10,7 +10,16 @@ from doctor_fixers.onnx.build import Results, op
 from doctor_fixers.onnx.graph import Node, Value
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.lowerings.gathers import strides_of
-from doctor_fixers.onnx.shaping import exact_cast, indicator, item, move_axis, per_channel, require, reshape
+from doctor_fixers.onnx.shaping import (
+    LARGEST_WHOLE,
+    exact_cast,
+    indicator,
+    item,
+    move_axis,
+    per_channel,
+    require,
+    reshape,
+)
 
 _CUBIC = -0.75
 
@@ -37,11 +46,12 @@ def _taps(position: Value, mode: str) -> list[tuple[Value, Value | float]]:
 def sample(source: Value, positions: list[Value], mode: str, padding: str, margin: float = 0.5) -> Value:
     """[N, C, ...] at positions of shape [N, P], one for each spatial axis, gives [N, P, C]."""
     batch, channels, *sizes = source.dims
-    require(batch * math.prod(sizes) < 2**24)
+    require(batch * math.prod(sizes) < LARGEST_WHOLE)
     table = reshape(move_axis(reshape(source, [batch, channels, -1]), 1, 2), [-1, channels])
     axes = []
     for position, size, stride in zip(positions, sizes, strides_of(sizes), strict=True):
-        if padding == "reflection":
+        # ONNX rounds to the nearest pixel before it reflects, which decides where a tie goes.
+        if padding == "reflection" and mode != "nearest":
             position = _reflected(position, -margin, size - 1 + margin)
         taps = []
         for index, weight in _taps(position, mode):

@@ -6,12 +6,12 @@ from doctor_fixers.onnx.build import Results, make, op
 from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.lowering import Stage, lowering
 from doctor_fixers.onnx.lowerings.gathers import element_positions, slice_positions
-from doctor_fixers.onnx.shaping import affordable, full, one_hot, require, reshape
+from doctor_fixers.onnx.shaping import affordable, full, one_hot, require, reshape, unless_finite
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-@lowering("ScatterElements", "ScatterND", stage=Stage.GENERIC)
+@lowering("ScatterElements", "ScatterND", stage=Stage.GENERIC, limit=lambda node: unless_finite(node[0], node[2]))
 def scatter_by_product(node: Node) -> Results:
     """A scatter as a product with a one-hot matrix."""
     require(node[0].dtype == np.float32)
