@@ -20,12 +20,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Problem:
-    """What a rule yields. Problems with the same message are reported as one."""
+    """What a rule yields. Problems with the same message are reported as one.
+
+    `repairable` says whether the rule's fixers mend this one, or is None if only trying can tell.
+    """
 
     message: str
     node: str | None = None
     note: str = ""
     severity: Severity | None = None
+    repairable: bool | None = True
 
 
 Check = Callable[[Any, "Target"], Iterable[Problem]]
@@ -35,7 +39,8 @@ Check = Callable[[Any, "Target"], Iterable[Problem]]
 class Rule:
     """A kind of failure. One without a `check` is known to `explain` only.
 
-    `messages` are regular expressions for the error texts that this kind causes.
+    `messages` are regular expressions for the error texts that this kind causes. `fixers` are the steps of which
+    `fix` takes at least one to repair it: none if it has no repair, and None if the rule does not say.
     """
 
     id: str
@@ -43,7 +48,7 @@ class Rule:
     family: str | None = None
     runtimes: Sequence[str] = ()
     severity: Severity = "error"
-    fixers: Sequence[str] = ()
+    fixers: Sequence[str] | None = None
     messages: Sequence[str] = ()
     check: Check | None = None
 

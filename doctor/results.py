@@ -13,13 +13,17 @@ Status = Literal["ok", "fixed", "unverified", "failed"]
 
 @dataclass(frozen=True)
 class Finding:
-    """What a rule predicts for one target. `nodes` are names in the user's file."""
+    """What a rule predicts for one target. `nodes` are names in the user's file.
+
+    `repairable` says whether `fix` has a repair for it, and is None where only trying can tell.
+    """
 
     rule: str
     severity: Severity
     message: str
     nodes: tuple[str, ...] = ()
     note: str = ""
+    repairable: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,12 @@ class TargetCheck:
     @property
     def ok(self) -> bool:
         return self.verdict in ("ok", "predicted-ok")
+
+    @property
+    def fix_may_help(self) -> bool:
+        """It is broken, and by nothing that is known to have no repair."""
+        is_hopeless = any(found.severity == "error" and found.repairable is False for found in self.findings)
+        return self.verdict.endswith("broken") and not is_hopeless
 
 
 @dataclass(frozen=True)

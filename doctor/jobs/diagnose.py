@@ -30,7 +30,7 @@ def select_rules(select: Sequence[str] = (), ignore: Sequence[str] = ()) -> list
 
 
 def predict(source: Source, hints: Hints, targets: Sequence[Target], rules: list[registry.Rule]) -> list[TargetCheck]:
-    view = source.view(hints)
+    view, by_id = source.view(hints), {rule.id: rule for rule in rules}
     checks = []
     for target in targets:
         grouped: dict[tuple[str, str], list[registry.Problem]] = {}
@@ -43,18 +43,19 @@ def predict(source: Source, hints: Hints, targets: Sequence[Target], rules: list
                 for problem in rule.check(view if rule.family else source, target):
                     problem = replace(problem, severity=problem.severity or rule.severity)
                     grouped.setdefault((rule.id, problem.message), []).append(problem)
-        findings = [
-            Finding(
-                id, alike[0].severity or "error", message, tuple({p.node: 0 for p in alike if p.node}), alike[0].note
-            )
-            for (id, message), alike in grouped.items()
-        ]
+        findings = [_finding(by_id[id], alike) for (id, _), alike in grouped.items()]
         findings.sort(key=lambda finding: finding.severity)
         broken = any(finding.severity == "error" for finding in findings)
         checks.append(
             TargetCheck(target.label, target.title, "predicted-broken" if broken else "predicted-ok", tuple(findings))
         )
     return checks
+
+
+def _finding(rule: registry.Rule, alike: list[registry.Problem]) -> Finding:
+    first, nodes = alike[0], tuple(dict.fromkeys(problem.node for problem in alike if problem.node))
+    repairable = None if rule.fixers is None else bool(rule.fixers) and first.repairable
+    return Finding(rule.id, first.severity or "error", first.message, nodes, first.note, repairable)
 
 
 def observe(

@@ -13,6 +13,7 @@ from doctor.report.text import brief, command, listed, printable, size
 from doctor.results import CheckResult, Comparison, Explanation, Finding, FixResult, Summary, TargetCheck, TargetFix
 
 _STYLES = {"ok": "green", "fixed": "green", "predicted-ok": "green", "unverified": "yellow", "warning": "yellow"}
+_OUTLOOKS = {True: " [repairable]", False: " [not repairable]", None: ""}
 _MOST_TRIED = 6
 
 
@@ -40,11 +41,12 @@ def check_report(result: CheckResult, hints: Sequence[str] = ()) -> Text:
             out.line(brief(target.observed) + worst, "  observed: ", "bold")
         out.line()
     _oldest(out, result.targets)
-    if broken := [target for target in result.targets if target.verdict.endswith("broken")]:
-        options = [word for target in broken for word in ("--target", target.target)]
+    if options := [word for target in result.targets if target.fix_may_help for word in ("--target", target.target)]:
         out.line(command("model-doctor", "fix", result.model, *hints, *options), "repair:  ", "bold")
-        if errors := [finding.rule for target in broken for finding in target.findings if finding.severity == "error"]:
-            out.line(f"model-doctor explain {errors[0]}", "details: ", "bold")
+    if errors := [found for target in result.targets for found in target.findings if found.severity == "error"]:
+        # What has no repair needs the user, so its advice matters most.
+        first = next((found for found in errors if found.repairable is False), errors[0])
+        out.line(f"model-doctor explain {first.rule}", "details: ", "bold")
     out.rstrip()
     return out
 
@@ -56,9 +58,9 @@ def _findings(out: _Lines, alike: list[Finding]) -> None:
     out.line(f": {title}", f"  {first.severity}[{first.rule}]", _style(first.severity))
     for finding in alike:
         where = f"{listed(finding.nodes, 1 if len(alike) > 1 else 3)}: " if finding.nodes else ""
-        out.line(
-            where + brief(finding.message) + (f" ({brief(finding.note)})" if finding.note else ""), "    --> ", "blue"
-        )
+        note = f" ({brief(finding.note)})" if finding.note else ""
+        outlook = _OUTLOOKS[finding.repairable] if finding.severity == "error" else ""
+        out.line(where + brief(finding.message) + note + outlook, "    --> ", "blue")
 
 
 def _oldest(out: _Lines, targets: Sequence[TargetCheck]) -> None:

@@ -2,4 +2,5 @@
 
 from doctor.registry import add_hook
 
+add_hook("has-lowering", "doctor_fixers.onnx.lowering:has_lowering")
 add_hook("quantize", "doctor_fixers.quantize.job:quantize")

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from doctor.formats.onnx_operators import BROADCASTING
 from doctor.ports import TO_NCHW, TO_NHWC, Binding
 from doctor_fixers.onnx.build import Results, inline, op, rebuild, remake
 from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
-from doctor_fixers.onnx.shaping import BROADCASTING, REDUCTIONS, UNARY, inverse, require, reshape, with_rank
+from doctor_fixers.onnx.shaping import REDUCTIONS, UNARY, inverse, require, reshape, with_rank
 
 _LAYOUTS = {(0, 2, 1), TO_NCHW, TO_NHWC, (0, 4, 1, 2, 3), (0, 2, 3, 4, 1)}
 

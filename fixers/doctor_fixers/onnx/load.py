@@ -12,6 +12,7 @@ import onnx
 from doctor import limits
 from doctor.errors import Unrepairable
 from doctor.formats.onnx import label
+from doctor.formats.onnx_operators import training_switch, uses_batch_statistics
 from doctor.formats.onnx_view import standard
 from doctor.proof.candidate import Step
 from doctor_fixers.onnx.build import make, origin
@@ -143,20 +144,25 @@ class Loader:
             ):
                 outputs.pop()
         if name == "Dropout":
-            return self._dropout(node, inputs, len(outputs))
-        if name == "BatchNormalization" and (attrs.pop("training_mode", 0) or len(node.output) > 1):
+            return self._dropout(node, scope, len(outputs))
+        if uses_batch_statistics(node):
             self._repaired.setdefault(TRAINING_FIXER, []).append(label(node))
             outputs = outputs[:1]
+        if name == "BatchNormalization":
+            attrs.pop("training_mode", None)
         if (typed := agreeing_types(name, inputs)) != inputs:
             self._repaired.setdefault("repair-types", []).append(label(node))
         return upgrade(name, typed, attrs, outputs, self._opsets.get(domain, 1))
 
-    def _dropout(self, node: onnx.NodeProto, inputs: list[Any], count: int) -> list[Value]:
-        switch = inputs[2] if len(inputs) > 2 else None
-        if switch and (switch.const is None or switch.const.any()):
-            self._repaired.setdefault(TRAINING_FIXER, []).append(label(node))
-        mask = make("ConstantOfShape", make("Shape", inputs[:1]), {"value": np.ones(1, bool)}) if count > 1 else []
-        return [inputs[0], *mask]
+    def _dropout(self, node: onnx.NodeProto, scope: Scope, count: int) -> list[Value]:
+        if switch := training_switch(node):
+            setting = scope[switch].const
+            if setting is None or setting.any():
+                self._repaired.setdefault(TRAINING_FIXER, []).append(label(node))
+        kept = scope[node.input[0]]
+        if count == 1:
+            return [kept]
+        return [kept, *make("ConstantOfShape", make("Shape", [kept]), {"value": np.ones(1, bool)})]
 
     def _control(
         self,

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from doctor.formats.onnx_operators import has_definition
 from doctor.registry import import_submodules
 from doctor_fixers.onnx.build import Rewrite, as_list
 from doctor_fixers.onnx.choices import unknown_choice
 from doctor_fixers.onnx.domains import ANY_DOMAIN, Domains, qualified
-from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Node, Value, defaults_of
+from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Node, Value, defaults_of, schema_of
 
 ANY = "*"
 # A sentence for the user, or a function that gives it for the nodes that it is true of.
@@ -153,3 +154,9 @@ def lowerings_for(node: Node) -> list[Lowering]:
     """In the order to try them: the exact ones, and then those with a limit."""
     fitting = [entry for entry in all_lowerings() if entry.is_for(node)]
     return sorted(fitting, key=lambda entry: (entry.stage == Stage.CONTEXT, not entry.is_exact(node), entry.stage))
+
+
+def has_lowering(op: str) -> bool:
+    """Whether this operator can be written in others: by a lowering that names it, or by ONNX's definition of it."""
+    names = (op, f"{ANY_DOMAIN}:{op.rpartition(':')[2]}")
+    return has_definition(schema_of(op)) or any(not entry.operators.isdisjoint(names) for entry in all_lowerings())

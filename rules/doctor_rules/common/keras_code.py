@@ -8,6 +8,7 @@ from doctor.targets import Target
 @rule(
     "FILE005",
     family="keras",
+    fixers=[],
     messages=[
         "Unknown layer:",
         "bad marshal data",

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from doctor.formats.onnx import label
+from doctor.formats.onnx_operators import training_switch, uses_batch_statistics
 from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target
@@ -21,8 +22,8 @@ def training_mode(view: OnnxView, target: Target) -> Iterator[Problem]:
     `fix` switches these nodes to inference.
     """
     for node in view.nodes:
-        drops = node.op_type == "Dropout" and len(node.input) > 2 and any(view.values(node.input[2]) or ())
-        if drops or any(attribute.name == "training_mode" and attribute.i for attribute in node.attribute):
+        drops = (switch := training_switch(node)) and any(view.values(switch) or ())
+        if drops or uses_batch_statistics(node):
             yield Problem(
                 f"`{node.op_type}` is in training mode",
                 label(node),

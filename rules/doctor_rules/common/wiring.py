@@ -11,7 +11,7 @@ from doctor.targets import Target
     "ONNX001",
     family="onnx",
     runtimes=["opencv", "ort"],
-    fixers=["sort-nodes"],
+    fixers=["sort-nodes", "write-onnx"],
     messages=[
         "must be topologically sorted",
         "is not a graph input, initializer, or output",
@@ -38,7 +38,7 @@ def wiring(view: OnnxView, target: Target) -> Iterator[Problem]:
     for node in graph.node:
         for name in [name for name in node.input if name not in known]:
             if name not in produced:
-                yield Problem(f"it reads `{name}`, which nothing produces", label(node))
+                yield Problem(f"it reads `{name}`, which nothing produces", label(node), repairable=False)
             elif target.runtime == "opencv":
                 yield Problem("it stands before the node that produces its input", label(node))
         known.update(node.output)

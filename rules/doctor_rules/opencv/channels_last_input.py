@@ -10,6 +10,7 @@ from doctor.targets import Target
     family="onnx",
     runtimes=["opencv"],
     severity="warning",
+    fixers=[],
     messages=["Number of input channels should be multiple of"],
 )
 def channels_last_input(view: OnnxView, target: Target) -> Iterator[Problem]:

@@ -4,6 +4,8 @@ from doctor.formats.onnx import label
 from doctor.formats.onnx_view import OnnxView
 from doctor.registry import Problem, rule
 from doctor.targets import Target, known_releases
+from doctor_rules.opencv.data_dependent_size import SELECTING
+from doctor_rules.repairs import LOWERINGS, has_lowering
 from doctor_rules.tables import read_table, table_for
 from doctor_rules.tables.forms import judge, traits_of
 
@@ -19,7 +21,7 @@ _VERBS = {
     "CV005",
     family="onnx",
     runtimes=["opencv"],
-    fixers=["lowerings"],
+    fixers=[LOWERINGS, "write-onnx"],
     messages=[
         "Can't create layer",
         "parse error",
@@ -54,7 +56,8 @@ def unsupported_onnx_form(view: OnnxView, target: Target) -> Iterator[Problem]:
         if key not in verdicts:
             verdicts[key] = _problem(table["onnx"], key[0], list(key[1:]), table.note, target)
         if problem := verdicts[key]:
-            yield Problem(problem.message, label(node), problem.note)
+            is_sure = has_lowering(node) and node.op_type not in SELECTING
+            yield Problem(problem.message, label(node), problem.note, repairable=is_sure or None)
 
 
 def _problem(

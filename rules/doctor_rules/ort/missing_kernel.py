@@ -1,9 +1,11 @@
 from collections.abc import Iterator
 
 from doctor.formats.onnx import label
+from doctor.formats.onnx_operators import has_definition
 from doctor.formats.onnx_view import OnnxView, standard
 from doctor.registry import Problem, rule
 from doctor.targets import Target
+from doctor_rules.repairs import LOWERINGS
 from doctor_rules.tables import table_for
 
 
@@ -11,7 +13,7 @@ from doctor_rules.tables import table_for
     "ORT004",
     family="onnx",
     runtimes=["ort"],
-    fixers=["narrow-float64", "integers-in-float32"],
+    fixers=[LOWERINGS],
     messages=["Could not find an implementation for"],
 )
 def missing_kernel(view: OnnxView, target: Target) -> Iterator[Problem]:
@@ -20,12 +22,13 @@ def missing_kernel(view: OnnxView, target: Target) -> Iterator[Problem]:
     ONNX allows more types than the runtime builds kernels for, so a model can pass `onnx.checker` and still be refused.
     The message names the operator and not the type.
 
-    `fix` casts around the node. For float64 that drops precision.
+    `fix` rewrites the node in operators that have the type. Failing that it casts around the node, which for float64
+    drops precision.
     """
     table = table_for(target)
     for node in view.nodes:
         schema, domain = view.schema(node), standard(node.domain)
-        if not schema or schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
+        if not schema or has_definition(schema):
             continue
         listed = table["kernels"].get(f"{domain}:{node.op_type}".lstrip(":"), ())
         kernels = [types for first, last, types in listed if first <= schema.since_version <= last]

@@ -1,9 +1,11 @@
 from collections.abc import Iterator
 
 from doctor.formats.onnx import label
+from doctor.formats.onnx_operators import has_definition
 from doctor.formats.onnx_view import OnnxView, standard
 from doctor.registry import Problem, rule
 from doctor.targets import Target
+from doctor_rules.repairs import LOWERINGS, has_lowering
 from doctor_rules.tables import table_for
 
 
@@ -11,7 +13,7 @@ from doctor_rules.tables import table_for
     "ORT003",
     family="onnx",
     runtimes=["ort"],
-    fixers=["tensorflow-formula", "expand-definition"],
+    fixers=[LOWERINGS, "write-onnx"],
     messages=["is not a registered function/op", "No Op registered for", r"Tensorflow op \[.*is not supported"],
 )
 def unknown_operator(view: OnnxView, target: Target) -> Iterator[Problem]:
@@ -26,7 +28,9 @@ def unknown_operator(view: OnnxView, target: Target) -> Iterator[Problem]:
     table = table_for(target)
     for node in () if view.hints.custom_op_library else view.nodes:
         name, schema = f"{standard(node.domain)}:{node.op_type}".lstrip(":"), view.schema(node)
-        is_defined = schema and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
         is_later = not schema and view.is_standard(node)
-        if is_later or not (name in table["kernels"] or is_defined or name == "Constant"):
-            yield Problem(f"there is no operator `{name}` at this opset", label(node), table.note)
+        if is_later or not (name in table["kernels"] or has_definition(schema) or name == "Constant"):
+            repairable = has_lowering(node) or (is_later and name in table["kernels"])
+            yield Problem(
+                f"there is no operator `{name}` at this opset", label(node), table.note, repairable=repairable
+            )

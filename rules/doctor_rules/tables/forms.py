@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import onnx
 
+from doctor.formats.onnx_operators import BROADCASTING
 from doctor.formats.onnx_view import OnnxView
 
 WORKS = "works"
@@ -19,23 +20,6 @@ _FLAGS = (
     "antialias",
     "fmod",
 )
-_BROADCASTING = {
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Max",
-    "Min",
-    "Sum",
-    "Pow",
-    "Equal",
-    "Less",
-    "Greater",
-    "Where",
-    "PRelu",
-    "And",
-    "Or",
-}
 # A trait condemns a form that was never probed only if this many probed forms have it, and all of them fail.
 _ENOUGH_FORMS = 3
 
@@ -48,7 +32,7 @@ def traits_of(node: onnx.NodeProto, view: OnnxView, constants: set[str]) -> list
         traits.append(f"type={first.dtype}")
     if first.shape is not None:
         traits.append(f"rank={len(first.shape)}")
-    if node.op_type in _BROADCASTING and len(node.input) > 1 and (kind := _broadcast(node, view)):
+    if node.op_type in BROADCASTING and len(node.input) > 1 and (kind := _broadcast(node, view)):
         traits.append(f"broadcast={kind}")
     if node.op_type == "Gather" and len(node.input) > 1 and (shape := view.port(node.input[1]).shape) is not None:
         traits.append(f"indices={'one' if set(shape) <= {1} else 'many'}")

@@ -7,7 +7,10 @@ from doctor.targets import Target
 
 
 @rule(
-    "TF015", family="tensorflow", fixers=["fold-constants"], messages=["Input layer not found", "Input node with name"]
+    "TF015",
+    family="tensorflow",
+    fixers=["rewrite-text-graph"],
+    messages=["Input layer not found", "Input node with name"],
 )
 def broken_edges(view: GraphView, target: Target) -> Iterator[Problem]:
     """A node reads one that is not in the graph, or that comes after it.
@@ -19,7 +22,7 @@ def broken_edges(view: GraphView, target: Target) -> Iterator[Problem]:
     for node in view.reached:
         for name in data_inputs(node):
             if view.graph.producer(name) is None:
-                yield Problem(f"it reads `{node_of(name)}`, which is not in the graph", node.name)
+                yield Problem(f"it reads `{node_of(name)}`, which is not in the graph", node.name, repairable=False)
     if view.config and "graphdef" in target.formats:
         pending = set(view.config.nodes)
         for node in view.config.nodes.values():

@@ -20,6 +20,6 @@ def element_types(view: GraphView, target: Target) -> Iterator[Problem]:
     """
     for port in view.input_ports:
         if port.dtype == "str":
-            yield Problem("this input is a string", port.name)
+            yield Problem("this input is a string", port.name, repairable=False)
         elif port.dtype != "float32" and "graphdef" in target.formats:
             yield Problem(f"this input is {port.dtype}, and OpenCV computes in float32", port.name, severity="warning")

@@ -9,6 +9,7 @@ from doctor.targets import Target
 @rule(
     "TF011",
     family="tensorflow",
+    fixers=[],
     messages=[
         "Unknown layer type RandomStandardNormal",
         "Input layer not found.*ReadVariableOp",

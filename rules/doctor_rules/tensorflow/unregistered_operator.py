@@ -18,6 +18,5 @@ def unregistered_operator(view: GraphView, target: Target) -> Iterator[Problem]:
     live = {id(node) for node in view.live_with_functions}
     for node in (*view.live_with_functions, *view.graph.nodes.values()):
         if node.op not in registered_operators() and node.op not in view.graph.functions:
-            yield Problem(
-                f"TensorFlow has no operator `{node.op}`", node.name, severity=None if id(node) in live else "warning"
-            )
+            message, is_needed = f"TensorFlow has no operator `{node.op}`", id(node) in live
+            yield Problem(message, node.name, severity=None if is_needed else "warning", repairable=not is_needed)

@@ -6,7 +6,7 @@ from doctor.targets import Target
 from doctor.workers.screen import reaches_out
 
 
-@rule("TF018", family="tensorflow", messages=["can touch files, the network or Python", "PyFunc"])
+@rule("TF018", family="tensorflow", fixers=[], messages=["can touch files, the network or Python", "PyFunc"])
 def unsafe_operators(view: GraphView, target: Target) -> Iterator[Problem]:
     """The outputs depend on an operator that can touch files, the network or Python.
 

@@ -10,7 +10,11 @@ _DELEGATED = ("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpool
 
 
 @rule(
-    "LITE002", family="tflite", runtimes=["litert"], messages=["Encountered unresolved custom op", "edgetpu-custom-op"]
+    "LITE002",
+    family="tflite",
+    runtimes=["litert"],
+    fixers=[],
+    messages=["Encountered unresolved custom op", "edgetpu-custom-op"],
 )
 def custom_operators(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     """The file has a custom operator, or was compiled for an accelerator.

@@ -10,6 +10,7 @@ from doctor.targets import Target
     family="tflite",
     runtimes=["litert"],
     severity="warning",
+    fixers=[],
     messages=[
         "Cannot set tensor",
         "Cannot copy to a TensorFlowLite tensor",

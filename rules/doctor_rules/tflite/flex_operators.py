@@ -21,4 +21,4 @@ def flex_operators(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     """
     for operator in () if target.series == "tflite" and (2, 15) <= target.version < (2, 19) else source.operators():
         if operator.name.startswith("Flex"):
-            yield Problem(f"`{operator.name}` needs TensorFlow's kernels", operator.label)
+            yield Problem(f"`{operator.name}` needs TensorFlow's kernels", operator.label, repairable=None)

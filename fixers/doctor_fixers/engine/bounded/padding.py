@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from doctor import limits
+from doctor.formats.onnx_operators import BROADCASTING
 from doctor_fixers.engine.bounded.counts import Count, Counts
 from doctor_fixers.onnx.build import Results, op, origin, rebuild, remake
 from doctor_fixers.onnx.graph import Decline, Graph, Node, Value, constant
@@ -13,7 +14,6 @@ from doctor_fixers.onnx.lowerings.control_flow import unroll_loop
 from doctor_fixers.onnx.lowerings.gathers import compress_by_gather
 from doctor_fixers.onnx.lowerings.ranking import padded_suppression
 from doctor_fixers.onnx.shaping import (
-    BROADCASTING,
     UNARY,
     affordable,
     as_float,

@@ -5,10 +5,11 @@ import math
 
 import numpy as np
 
+from doctor.formats.onnx_operators import BROADCASTING
 from doctor_fixers.onnx.build import Results, op, remake
 from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import Stage, lowering
-from doctor_fixers.onnx.shaping import BROADCASTING, UNARY, affordable, part, require, reshape, with_rank
+from doctor_fixers.onnx.shaping import UNARY, affordable, part, require, reshape, with_rank
 
 _MOST_COPIES = 16
 

@@ -8,6 +8,7 @@ import onnx
 
 from doctor.errors import RuntimeFailure
 from doctor.formats.onnx import OnnxSource, all_nodes, port_of
+from doctor.formats.onnx_operators import training_switch, uses_batch_statistics
 from doctor.formats.onnx_view import OnnxView
 from doctor.hints import Hints
 from doctor.ports import Arrays, Binding
@@ -110,10 +111,7 @@ class OnnxSubject(DraftSubject):
     @cached_property
     def _reference(self) -> tuple[Candidate, list[Step]]:
         """The user's file if it loads and is in inference mode; else the graph after the fewest repairs."""
-        may_train = any(
-            node.op_type in ("Dropout", "BatchNormalization") and (len(node.output) > 1 or len(node.input) == 3)
-            for node in all_nodes(self._model)
-        )
+        may_train = any(training_switch(node) or uses_batch_statistics(node) for node in all_nodes(self._model))
         if not (may_train and any(step.fixer == TRAINING_FIXER for step in self._loaded[1])):
             try:
                 self._original.run(self.session.worker("ort"), [], optimise=False, keep=True)
