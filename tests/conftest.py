@@ -14,6 +14,7 @@ from doctor.errors import INTERNAL_ERROR, UnavailableTarget
 from doctor.runtimes.environments import python_for
 from doctor.runtimes.session import Session
 from doctor.targets import parse_target
+from fixtures.workbench import Workbench
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
@@ -33,6 +34,12 @@ def internal_errors():
 @pytest.fixture(scope="session")
 def session():
     with Session() as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def workbench(session):
+    with Workbench(session) as shared:
         yield shared
 
 

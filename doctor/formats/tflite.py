@@ -85,6 +85,15 @@ class TFLiteSource(Source):
         graph = self.model.subgraphs[0]
         return {text(graph.tensors[index].name): index for index in listed(getattr(graph, side))}
 
+    def baked_reshapes(self) -> Iterator[Operator]:
+        """Those whose input is open, and whose stored sizes have no -1."""
+        for operator in self.operators():
+            if operator.name == "RESHAPE" and len(operator.inputs) > 1:
+                is_open = None in (port_of("", operator.inputs[0]).shape or ())
+                sizes = self.model.buffers[operator.inputs[1].buffer].data
+                if is_open and sizes is not None and b"\xff\xff\xff\xff" not in bytes(sizes):
+                    yield operator
+
     def edges(self, side: str) -> dict[str, Any]:
         tensors = self.model.subgraphs[self.main].tensors
         return {name: tensors[index] for name, index in self.edge_indices(side).items()}

@@ -1,6 +1,11 @@
-"""Each rule fires on a model that has its fault, and is silent on the nearest one that does not."""
+"""Each rule fires on a model that has its fault, and is silent on the nearest one that does not.
 
+What it says of a repair is checked against what `fix` does.
+"""
+
+import json
 from functools import partial
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -9,7 +14,12 @@ import pytest
 import tensorflow as tf
 
 import doctor
+import doctor_fixers
 from doctor import registry
+from doctor_fixers.backends.tflite import operators
+from doctor_fixers.onnx.lowering import all_lowerings
+from doctor_rules.repairs import LOWERINGS
+from doctor_rules.tables import read_table
 from fixtures import graphs, tflite_models
 from fixtures.onnx_models import build, classifier, normal
 
@@ -63,6 +73,16 @@ def with_lambda(folder):
 def without_lambda(folder):
     keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]).save(folder / "model.keras")
     return folder / "model.keras"
+
+
+def divided_by_width():
+    scores = graphs.plain()
+    return scores / tf.cast(tf.shape(scores)[1], tf.float32)
+
+
+def with_flex(folder):
+    graph = graphs.graph_def(lambda: tf.math.sinh(graphs.image()))
+    return doctor.convert(graph, "tflite", folder / "model.tflite", select_tf_ops=True).targets[0].model
 
 
 def unary(op, kind="float[1,4]", opset=13):
@@ -170,6 +190,65 @@ def test_rule(rule, target, faulty, sound, tmp_path):
     assert rule not in {finding.rule for finding in check(sound, "sound", static=True).findings}
     if found[0].severity == "error" and rule not in STATIC_ONLY:
         assert check(faulty, "run", static=False).verdict == "broken"
+
+
+UNSORTED = as_onnx(build("(float[1,4] x) => (float[1,4] y) { y = Relu(a) a = Tanh(x) }"))
+UNKNOWN = as_onnx(classifier("b = acme.Mystery(a)"))
+COUNTED = as_onnx(build("(float[2,5] x) => (y) { r = Relu(x) n = NonZero(r) f = Cast<to=1>(n) y = ReduceSum(f) }"))
+# Where the case above needs no repair, or is too crude a stand-in to have one: the target, the model and the hints.
+TO_REPAIR = {
+    "ONNX004": ("ort", as_onnx(classifier("b = Reshape(a, s)", s=[1, 4, 8, 10])), {"inputs": {"x": (3, 3, 8, 10)}}),
+    "TF001": ("opencv@4.6", as_graph(divided_by_width), {}),
+    "TF002": ("ort", as_graph(graphs.training_switch), {}),
+    "LITE001": ("litert", with_flex, {}),
+    "LITE004": ("litert", as_tflite(tflite_models.dense, None), {"inputs": {"x": (4, 2, 3)}}),
+}
+REPAIRS = [
+    *((rule, *TO_REPAIR.get(rule, (target, faulty, {}))) for rule, target, faulty, _ in CASES),
+    # These rules have both findings that can be repaired and findings that cannot.
+    ("ONNX001", "opencv@4.6", UNSORTED, {}),
+    ("ORT003", "ort", UNKNOWN, {}),
+    ("CV013", "opencv@4.6", UNKNOWN, {}),
+    ("CV010", "opencv@4.14", COUNTED, {}),
+]
+
+
+@pytest.mark.parametrize(("rule", "target", "faulty", "hints"), REPAIRS, ids=[case[0] for case in REPAIRS])
+def test_the_repair_is_the_declared_one(rule, target, faulty, hints, workbench, tmp_path):
+    path, config = faulty(tmp_path), tmp_path / "graph.pbtxt"
+    hints = {**hints, "config": config if config.exists() else None}
+    findings = doctor.check(path, [target], static=True, **hints).targets[0].findings
+    finding = next(finding for finding in findings if finding.rule == rule)
+    result = workbench.fix(path, [target], **hints)[target]
+    if finding.repairable is False or result.status == "failed":
+        assert not finding.repairable, result.manifest
+        # A mere warning about the caller's side leaves nothing to repair in the file.
+        assert result.status == "failed" or (result.status, finding.severity) == ("ok", "warning")
+        return
+    taken = {step["fixer"] for step in result.manifest["steps"]}
+    if taken & {lowering.id for lowering in all_lowerings()}:
+        taken.add(LOWERINGS)
+    assert taken & set(registry.rules()[rule].fixers)
+
+
+def test_every_declared_fixer_exists():
+    source = "".join(path.read_text() for path in Path(doctor_fixers.__file__).parent.rglob("*.py"))
+    known = {LOWERINGS, *(lowering.id for lowering in all_lowerings())}
+    declared = {fixer for rule in registry.rules().values() if rule.check for fixer in rule.fixers}
+    assert not {fixer for fixer in declared - known if f'"{fixer}"' not in source}
+
+
+@pytest.mark.parametrize(("model", "repairable"), [(unary("Erfc"), True), (UNKNOWN, False)])
+def test_fix_is_suggested_only_where_it_can_help(model, repairable, cli, tmp_path):
+    command = ("check", model(tmp_path), "--static", "--target", "ort")
+    [finding] = json.loads(cli(*command, "--format", "json").stdout)["models"][0]["targets"][0]["findings"]
+    text = cli(*command).stdout
+    assert finding["repairable"] == ("model-doctor fix" in text) == ("not repairable" not in text) == repairable
+
+
+def test_the_tflite_writer_keeps_to_the_probed_ranks():
+    probed = [limits["rank"] for limits in read_table("tflite@2.14")["limits"].values()]
+    assert min(probed) == operators._MOST_AXES
 
 
 def test_every_rule_has_a_case():

@@ -11,7 +11,7 @@ from doctor_rules.tables import table_for
     "CV012",
     family="onnx",
     runtimes=["opencv"],
-    fixers=["write-onnx", "widen-half-precision"],
+    fixers=["write-onnx"],
     messages=["Unsupported data type: FLOAT16"],
 )
 def stored_weights(view: OnnxView, target: Target) -> Iterator[Problem]:

@@ -8,7 +8,7 @@ from doctor.targets import Target
 @rule(
     "TF019",
     family="tensorflow",
-    fixers=["narrow-float64", "convert-to-onnx"],
+    fixers=["convert-to-onnx"],
     messages=["Tensor's data type is not supported"],
 )
 def element_types(view: GraphView, target: Target) -> Iterator[Problem]:

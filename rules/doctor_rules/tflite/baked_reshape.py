@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from doctor.formats.tflite import TFLiteSource, port_of
+from doctor.formats.tflite import TFLiteSource
 from doctor.registry import Problem, rule
 from doctor.targets import Target
 
@@ -20,14 +20,6 @@ def baked_reshape(source: TFLiteSource, target: Target) -> Iterator[Problem]:
     Give the batch size that you need with `--input NAME=SHAPE`: `fix` opens the RESHAPE, and checks the batch against
     its rows run one at a time. For other axes, convert the source again at that shape.
     """
-    for operator in source.operators():
-        if (
-            operator.name == "RESHAPE"
-            and len(operator.inputs) > 1
-            and None in (port_of("", operator.inputs[0]).shape or ())
-        ):
-            sizes = source.model.buffers[operator.inputs[1].buffer].data
-            if sizes is not None and b"\xff\xff\xff\xff" not in bytes(sizes):
-                yield Problem(
-                    "this RESHAPE takes one size only, although its input is open", operator.label, severity="warning"
-                )
+    for operator in source.baked_reshapes():
+        message = "this RESHAPE takes one size only, although its input is open"
+        yield Problem(message, operator.label, severity="warning")

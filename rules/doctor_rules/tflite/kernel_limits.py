@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from doctor.formats.tflite import TFLiteSource, port_of
 from doctor.registry import Problem, rule
 from doctor.targets import Target
+from doctor_rules.repairs import LOWERINGS
 from doctor_rules.tables import table_for
 
 
@@ -10,7 +11,7 @@ from doctor_rules.tables import table_for
     "LITE006",
     family="tflite",
     runtimes=["litert"],
-    fixers=["fewest-axes", "narrow-float64"],
+    fixers=[LOWERINGS],
     messages=[r"only supports 1D-\dD input arrays", "Inputs and outputs not all float"],
 )
 def kernel_limits(source: TFLiteSource, target: Target) -> Iterator[Problem]:

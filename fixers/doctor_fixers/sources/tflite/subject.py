@@ -49,8 +49,10 @@ class TFLiteSubject(Subject):
         names = [resolve(name, list(self._outputs)) for name in dict.fromkeys(hints.outputs or self._outputs)]
         self.outputs = [port_of(name, self._outputs[name]) for name in names]
         asked = [(self.input_named(name), shape) for name, shape in hints.inputs.items() if shape]
+        is_baked = any(self._file.baked_reshapes())
         self._frees_batch = any(
-            port and not port.accepts(shape) and port.accepts((1, *shape[1:])) for port, shape in asked
+            port and port.accepts((1, *shape[1:])) and shape[0] != 1 and (is_baked or not port.accepts(shape))
+            for port, shape in asked
         )
         if self._frees_batch:
             self.inputs = [Port(port.name, port.dtype, (None, *(port.shape or ())[1:])) for port in self.inputs]
