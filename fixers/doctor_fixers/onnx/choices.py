@@ -20,6 +20,7 @@ _COMMON = {
 # By operator name and attribute.
 _OWN = {
     ("BiasAdd", "data_format"): ("NHWC", "NCHW"),
+    ("BitShift", "direction"): ("LEFT", "RIGHT"),
     ("Cast", "round_mode"): ("up", "down", "nearest"),
     ("CropAndResize", "method"): ("bilinear", "nearest"),
     ("DepthToSpace", "mode"): ("DCR", "CRD"),

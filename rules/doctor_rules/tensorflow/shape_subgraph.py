@@ -10,7 +10,7 @@ from doctor.targets import Target
     family="tensorflow",
     runtimes=["opencv"],
     severity="warning",
-    fixers=["pin-shapes", "fold-constants"],
+    fixers=["pin-shapes", "fold-constants", "convert-to-onnx"],
     messages=[
         r"(Unknown layer type|Can't create layer.*of type) \W*(Shape|StridedSlice|Pack)\b",
         "Input layer not found.*(Shape|strided_slice|stack)",

@@ -14,9 +14,8 @@ from doctor_fixers.onnx.shaping import LARGEST_WHOLE, as_float, cast, exact_cast
 _NOT_NUMERIC = ("Cast", "BitCast", "BitShift", "Shape", "Size")
 _WIDE_INTEGERS = (np.int32, np.uint32, np.int64, np.uint64)
 _NARROW_INTEGERS = (np.int8, np.uint8, np.int16, np.uint16)
-_MAY_OVERFLOW = ("Add", "Sub", "Mul", "Neg", "Abs", "Cast")
+_MAY_OVERFLOW = ("Add", "Sub", "Mul", "Neg", "Abs")
 _WHOLE_LIMIT = f"integers are computed in float32: whole numbers are exact up to {LARGEST_WHOLE:,}"
-_WRAP_LIMIT = "small integers are computed in float32: one that overflows does not wrap around"
 _INT32_LIMIT = "int64 is computed in int32: values must fit in 32 bits"
 # Two steps of float32.
 _A_HAIR = 2**-22
@@ -60,9 +59,18 @@ def narrow_float64(node: Node) -> Results:
 
 
 def _whole_limit(node: Node) -> str | None:
-    if any(value.dtype in _WIDE_INTEGERS for value in node.variables):
-        return _WHOLE_LIMIT
-    return _WRAP_LIMIT if node.op in _MAY_OVERFLOW and node.output.dtype in _NARROW_INTEGERS else None
+    is_wide = any(value.dtype in _WIDE_INTEGERS for value in node.variables)
+    is_wide_product = node.op == "Mul" and node.output.dtype in (np.int16, np.uint16)
+    return _WHOLE_LIMIT if is_wide or is_wide_product else None
+
+
+def _wrapped(whole: Value, dtype: Any) -> Value:
+    """As an integer of a narrow type overflows."""
+    if dtype not in _NARROW_INTEGERS:
+        return whole
+    bounds = np.iinfo(dtype)
+    span = 2**bounds.bits
+    return whole - op.Floor((whole - bounds.min) * (1 / span)) * span
 
 
 def _whole_quotient(dividend: Value, divisor: Value) -> Value:
@@ -89,6 +97,8 @@ def integers_in_float32(node: Node) -> Results:
         return _restored(node, results)
     if node.op == "Div":
         results = [_whole_quotient(as_float(node[0]), as_float(node[1]))]
+    elif node.op in _MAY_OVERFLOW:
+        results = [_wrapped(results[0], node.output.dtype)]
     elif node.op == "Pow" and not node[1].is_float:
         results = [op.Round(results[0])]
     elif node.attr("reduction") == "mean":
@@ -100,11 +110,8 @@ def integers_in_float32(node: Node) -> Results:
 
 
 def _cast_limit(node: Node) -> str | None:
-    if node.output.dtype == np.bool_ or node[0].dtype not in (*_WIDE_INTEGERS, *_NARROW_INTEGERS, np.float64):
-        return None
-    if node.output.dtype in _NARROW_INTEGERS:
-        return _WRAP_LIMIT
-    return None if node[0].dtype in _NARROW_INTEGERS else _WHOLE_LIMIT
+    is_wide = node[0].dtype in (*_WIDE_INTEGERS, np.float64)
+    return _WHOLE_LIMIT if is_wide and node.output.dtype != np.bool_ else None
 
 
 def _two_step_limit(node: Node) -> str | None:
@@ -118,7 +125,10 @@ def cast_by_arithmetic(node: Node) -> Results:
     require(EXACT not in node.tags and not node.output.is_float and node.output.dtype.kind != "O")
     if node.output.dtype == np.bool_:
         return exact_cast(op.Abs(op.Sign(as_float(node[0]))), bool)
-    return exact_cast(truncated(as_float(node[0])) if node[0].is_float else as_float(node[0]), node.output.dtype)
+    if node[0].is_float:
+        return exact_cast(truncated(as_float(node[0])), node.output.dtype)
+    fits = np.can_cast(node[0].dtype, node.output.dtype)
+    return exact_cast(as_float(node[0]) if fits else _wrapped(as_float(node[0]), node.output.dtype), node.output.dtype)
 
 
 @lowering("Cast", stage=Stage.GENERIC, ignores=["to"], limit=_two_step_limit)
