@@ -21,6 +21,7 @@ CASES = [
     *(tensorflow_case(name, SORTED, x, fed=2) for name in ("UpperBound", "LowerBound") for x in (EDGES, MASKED)),
     tensorflow_case("Cross", EDGES.reshape(8, 3), normal(8, 3), fed=2),
     tensorflow_case("ShapeN", (EDGES, IDS * np.float32(1)), fed=2),
+    tensorflow_case("MatrixInverse", np.float32([[0, 2], [1, 3]])),
     tensorflow_case("Rank", EDGES),
     *(tensorflow_case("LinSpace", np.float32(-100), np.float32(2), np.int32(count), atol=1e-5) for count in (1, 5)),
     tensorflow_case("L2Loss", EDGES),
