@@ -249,13 +249,13 @@ def _hashable(attr: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`names` are the outputs' names; `opsets` are those of the file that the graph came from."""
+    """`names` are the outputs' names. `opsets` and `header` (see header.py) come from the graph's file."""
 
     inputs: Sequence[Value]
     outputs: Sequence[Value]
     names: Sequence[str] = ()
     opsets: Mapping[str, int] = field(default_factory=dict)
-    metadata: Mapping[str, str] = field(default_factory=dict)
+    header: onnx.ModelProto | None = None
 
     @cached_property
     def nodes(self) -> list[Node]:

@@ -17,6 +17,7 @@ from doctor.formats.onnx_view import standard
 from doctor.proof.candidate import Step
 from doctor_fixers.onnx.build import make, origin
 from doctor_fixers.onnx.graph import NEWEST, Decline, Graph, Value, constant, schema_of
+from doctor_fixers.onnx.header import header_of
 from doctor_fixers.onnx.opsets import batched_scan, upgrade
 from doctor_fixers.onnx.protos import value_of
 from doctor_fixers.onnx.types import agreeing_types
@@ -54,8 +55,7 @@ class Loader:
         weights = {tensor.name for tensor in model.graph.initializer}
         inputs = [_input(value) for value in model.graph.input if value.name not in weights]
         outputs = self._run(model.graph, {value.name: value for value in inputs}, {})
-        metadata = {entry.key: entry.value for entry in model.metadata_props}
-        return Graph(inputs, outputs, [value.name for value in model.graph.output], self._opsets, metadata)
+        return Graph(inputs, outputs, [value.name for value in model.graph.output], self._opsets, header_of(model))
 
     def call(
         self, function: onnx.FunctionProto, inputs: Sequence[Value | None], attrs: Mapping[str, Any], count: int

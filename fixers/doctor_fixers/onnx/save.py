@@ -13,6 +13,7 @@ from doctor.formats import wire
 from doctor.proof.goal import Goal
 from doctor_fixers.onnx.control import captured
 from doctor_fixers.onnx.graph import NEWEST, Decline, Graph, Node, Value
+from doctor_fixers.onnx.header import restore_header
 from doctor_fixers.onnx.opsets import downgrade
 from doctor_fixers.onnx.protos import code_of, node_proto, type_proto
 
@@ -109,7 +110,8 @@ def save(graph: Graph, path: Path, opset: int, goal: Goal | None = None) -> None
     model.opset_import.extend(imports)
     for domain in sorted(writer.domains - {""}):
         model.opset_import.add(domain=domain, version=graph.opsets.get(domain, 1))
-    onnx.helper.set_model_props(model, dict(graph.metadata))
+    if graph.header:
+        restore_header(graph.header, model, body)
     streamed = {}
     for value, name in writer.constants.items():
         if value.array.nbytes >= _STREAMED_BYTES and value.dtype.kind in "biuf" and value.dtype.isbuiltin == 1:
