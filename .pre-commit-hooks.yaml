@@ -3,5 +3,5 @@
   description: Check that models load in the targets of [tool.model-doctor].
   entry: model-doctor check --static
   language: python
-  files: (?i)\.(onnx|tflite|pb|keras|h5)$
+  files: (?i)\.(onnx|tflite|pb|keras|h5|caffemodel|weights)$
   require_serial: true

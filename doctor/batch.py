@@ -1,5 +1,6 @@
 """Checks many models. One bad file does not stop the rest."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
@@ -10,6 +11,7 @@ from typing import Any
 from doctor import registry
 from doctor.api import check
 from doctor.errors import DoctorError, UnreadableModel
+from doctor.formats import pytorch
 from doctor.formats.sniff import sniff
 from doctor.jobs.diagnose import select_rules
 from doctor.results import CheckResult
@@ -55,5 +57,9 @@ def _is_model(file: Path) -> bool:
         return True
     try:
         return sniff(file) in ("onnx", "tflite")
-    except (UnreadableModel, OSError):
+    except UnreadableModel as error:
+        if error.rule == pytorch.RULE and file.suffix.lower() in pytorch.SUFFIXES:
+            logging.getLogger("doctor").warning("skipped: %s", error)
+        return False
+    except OSError:
         return False

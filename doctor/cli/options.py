@@ -45,7 +45,8 @@ class Shared:
 
 def _shared(
     config: Annotated[
-        Path | None, Option(metavar="GRAPH.pbtxt", help="The text graph that goes with a frozen graph.")
+        Path | None,
+        Option(metavar="FILE", help="A frozen graph's pbtxt, or a Caffe or Darknet model's prototxt or cfg."),
     ] = None,
     input: Annotated[
         Many, Option(metavar="NAME[=1x3x224x224]", help="An input, or any tensor to cut the graph at.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from doctor import registry
 from doctor.errors import UnreadableModel, UsageError
 from doctor.formats.reader import HEAD_BYTES, Reader, format_title
-from doctor.formats.sniff import foreign_archive, sniff
+from doctor.formats.sniff import sniff
 from doctor.formats.source import Source
 from doctor.hints import Hints
 
@@ -24,7 +24,8 @@ def read(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> Source:
     except zipfile.BadZipFile as error:
         raise UnreadableModel(f"{path} is a damaged zip archive: {error}") from error
     if hints.config and source.format not in registry.readers()[source.family].configured:
-        raise UsageError(f"--config goes with a binary frozen graph, and {path} is a {format_title(source.format)}")
+        goes_with = "a binary frozen graph or a Caffe or Darknet model"
+        raise UsageError(f"--config goes with {goes_with}, and {path} is a {format_title(source.format)}")
     return source
 
 
@@ -46,18 +47,11 @@ def _read(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> Source:
     return _read_archive(path, hints, new_folder)
 
 
-def _members(path: Path) -> list[str]:
-    with zipfile.ZipFile(path) as archive:
-        return archive.namelist()
-
-
 def _read_archive(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> Source:
     from doctor.formats.archives import unpack
 
-    if zipfile.is_zipfile(path) and any(name.endswith(".pkl") for name in _members(path)):
-        raise foreign_archive(path, _members(path))
     unpack(path, folder := new_folder())
-    for pattern in (ZIPPED_ONNX, "saved_model.pb", "*.pb", "*.meta", "*.onnx", "*.tflite"):
+    for pattern in (ZIPPED_ONNX, "saved_model.pb", "*.pb", "*.meta", "*.onnx", "*.tflite", "*.caffemodel", "*.weights"):
         if found := sorted(folder.rglob(pattern), key=lambda file: (len(file.parts), file)):
             if sniff(found[0]) in ("zip", "tar"):
                 break
@@ -65,4 +59,4 @@ def _read_archive(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> S
             source.files.append(path)
             source.archive = path
             return source
-    raise foreign_archive(path, [])
+    raise UnreadableModel(f"{path} is an archive with no model in it", "FILE006")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from doctor.errors import UnreadableModel
 from doctor.formats.keras.architecture import looks_like_architecture
+from doctor.formats.layered.pairs import claims_caffe, claims_darknet
 from doctor.formats.reader import Reader
 from doctor.formats.sniff import sniff
 from doctor.registry import add_reader
@@ -89,5 +90,27 @@ add_reader(
         suffixes=(".pb", ".meta"),
         configured=("graphdef",),
         is_asked_last=True,
+    )
+)
+add_reader(
+    Reader(
+        "caffe",
+        {"caffe": "Caffe model"},
+        claims=claims_caffe,
+        read="doctor.formats.layered.caffe:read_caffe",
+        subject=f"{_SOURCES}.caffe.subject:CaffeSubject",
+        suffixes=(".caffemodel",),
+        configured=("caffe",),
+    )
+)
+add_reader(
+    Reader(
+        "darknet",
+        {"darknet": "Darknet model"},
+        claims=claims_darknet,
+        read="doctor.formats.layered.darknet:read_darknet",
+        subject=f"{_SOURCES}.darknet.subject:DarknetSubject",
+        suffixes=(".weights",),
+        configured=("darknet",),
     )
 )

@@ -8,16 +8,14 @@ from pathlib import Path
 
 from doctor.errors import UnreadableModel
 from doctor.formats import wire
+from doctor.formats.pytorch import refuse_pytorch
 
 _TEXT_GRAPH = re.compile(r"^\s*(node|versions|library)\s*:?\s*[{<]", re.MULTILINE)
-_PYTORCH = "a PyTorch or pickle file, which is never opened here; export it with torch.onnx.export"
-_CAFFE_OR_DARKNET = "which is out of scope: use OpenCV 4.x, which reads it, or get an ONNX version"
 _FOREIGN_TEXT = (
     (r"\A\s*<(!doctype|html|\?xml|head|body)", "a saved web page, not a model; download the raw file", "FILE001"),
     (r"^\s*item\s*:?\s*\{", "a label map, not a graph; it only names the classes", "CV003"),
     (r"^\s*(model|train_config)\s*:?\s*\{", "a training pipeline.config, not a graph", "CV003"),
-    (r"^\s*layers?\s*:?\s*\{", f"a Caffe model, {_CAFFE_OR_DARKNET}", "FILE011"),
-    (r"^\s*\[(net|network)\]", f"a Darknet model, {_CAFFE_OR_DARKNET}", "FILE011"),
+    (r"^\s*(net|train_net|base_lr)\s*:", "a Caffe solver, not a network; name the caffemodel", "FILE006"),
 )
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 
@@ -42,6 +40,7 @@ def sniff(path: Path) -> str:
     if head.startswith(b"PK\x03\x04"):
         if not zipfile.is_zipfile(path):
             raise UnreadableModel(f"{path} is a truncated zip archive")
+        refuse_pytorch(path, head)
         return "zip"
     if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
         return "tar"
@@ -51,26 +50,16 @@ def sniff(path: Path) -> str:
         return _sniff_text(path, head.decode("utf-8-sig", errors="replace"))
     if kind := _sniff_protobuf(path, content):
         return kind
+    refuse_pytorch(path, head)
     for found, what, rule in (
         (head.startswith((b"\xff\xfe", b"\xfe\xff")), "UTF-16 text; save it as UTF-8", "FILE006"),
-        (head[:1] == b"\x80" and head[1:2] in (b"\2", b"\3", b"\4", b"\5"), _PYTORCH, "FILE006"),
         (head[8:10] == b'{"', "a safetensors file: weights with no graph; export the model to ONNX", "FILE006"),
         (head.startswith(b"GGUF"), "a GGUF file, which is for llama.cpp", "FILE006"),
         (head.startswith(b"\x93NUMPY"), "a numpy array; pass it with --data", "FILE006"),
-        (
-            re.match(rb"\0\0\0\0[\1\2]\0\0\0.\0\0\0", head, re.DOTALL),
-            f"a Darknet model, {_CAFFE_OR_DARKNET}",
-            "FILE011",
-        ),
     ):
         if found:
             raise UnreadableModel(f"{path} is {what}", rule)
-    raise UnreadableModel(f"{path} is not an ONNX, TensorFlow, Keras or TFLite model", "FILE006")
-
-
-def foreign_archive(path: Path, names: list[str]) -> UnreadableModel:
-    is_pytorch = any(name.endswith(".pkl") for name in names)
-    return UnreadableModel(f"{path} is {_PYTORCH if is_pytorch else 'an archive with no model in it'}", "FILE006")
+    raise UnreadableModel(f"{path} is not an ONNX, TensorFlow, Keras, TFLite, Caffe or Darknet model", "FILE006")
 
 
 def _sniff_text(path: Path, text: str) -> str:
@@ -84,7 +73,9 @@ def _sniff_text(path: Path, text: str) -> str:
     for pattern, what, rule in _FOREIGN_TEXT:
         if re.search(pattern, text, re.MULTILINE | re.IGNORECASE):
             raise UnreadableModel(f"{path} is {what}", rule)
-    raise UnreadableModel(f"{path} is a text file, but not a TensorFlow text graph", "FILE006")
+    raise UnreadableModel(
+        f"{path} is a text file, but not a TensorFlow text graph, a prototxt or a Darknet cfg", "FILE006"
+    )
 
 
 def _sniff_protobuf(path: Path, content: mmap.mmap) -> str | None:
@@ -93,7 +84,8 @@ def _sniff_protobuf(path: Path, content: mmap.mmap) -> str | None:
     try:
         found.extend(itertools.islice(wire.fields(content, 0, len(content)), 64))
     except wire.Truncated as error:
-        if content[0] in b"\x08\x0a":
+        # How an ONNX model, a graph or a named Caffe model starts, and a Caffe model with no name.
+        if content[0] in b"\x08\x0a" or content[:2] == b"\xa2\x06":
             raise UnreadableModel(f"{path} is truncated: {error}; download or copy it again") from None
         return None
     except ValueError:
@@ -101,8 +93,6 @@ def _sniff_protobuf(path: Path, content: mmap.mmap) -> str | None:
     present = {(field.number, field.kind) for field in found}
     if (7, wire.DELIMITED) in present and (1, wire.DELIMITED) not in present:
         return "onnx"
-    if (100, wire.DELIMITED) in present:
-        raise UnreadableModel(f"{path} is a Caffe model, {_CAFFE_OR_DARKNET}", "FILE011")
     if present <= {(1, wire.VARINT), (2, wire.DELIMITED)}:
         return "saved-model" if found[-1].end - found[-1].body > 100 else None
     if found[0][:2] != (1, wire.DELIMITED):

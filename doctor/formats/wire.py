@@ -45,6 +45,15 @@ def fields(buffer: Buffer, start: int, end: int) -> Iterator[Field]:
         start = stop
 
 
+def varints(buffer: Buffer) -> list[int]:
+    """The numbers of a packed field."""
+    numbers, position = [], 0
+    while position < len(buffer):
+        number, position = _varint(buffer, position, len(buffer))
+        numbers.append(number)
+    return numbers
+
+
 def header(number: int, length: int) -> bytes:
     """What stands before a delimited field's value."""
     return _encode(number << 3 | DELIMITED) + _encode(length)

@@ -15,7 +15,8 @@ def version() -> str:
 
 
 def _load(model: str, config: str | None) -> Any:
-    return cv2.dnn.readNetFromTensorflow(model, config or "") if model.endswith(".pb") else cv2.dnn.readNet(model)
+    read = cv2.dnn.readNetFromTensorflow if model.endswith(".pb") else cv2.dnn.readNet
+    return read(model, config or "")
 
 
 @lru_cache(maxsize=1)

@@ -20,7 +20,7 @@ from doctor_fixers.backends.tflite import operators
 from doctor_fixers.onnx.lowering import all_lowerings
 from doctor_rules.repairs import LOWERINGS
 from doctor_rules.tables import read_table
-from fixtures import graphs, tflite_models
+from fixtures import graphs, layered_models, tflite_models
 from fixtures.onnx_models import build, classifier, normal
 
 
@@ -57,6 +57,11 @@ def foreign_text(folder):
         'node { name: "image" op: "Placeholder" } node { name: "c" op: "Conv2D" input: ["image", "gone"] }'
     )
     return as_graph(graphs.plain)(folder)
+
+
+def with_lrn(settings):
+    text = layered_models.inputs(x=(1, 3, 4, 4)) + layered_models.layer("LRN", "norm", "x", settings)
+    return lambda folder: layered_models.caffe(folder, text)
 
 
 def with_call():
@@ -169,6 +174,7 @@ CASES = [
     ("LITE001", "litert", as_tflite(tflite_models.unary, "ABS", customCode="FlexErf", **CUSTOM), DENSE),
     ("LITE002", "litert", as_tflite(tflite_models.unary, "ABS", customCode="edgetpu-custom-op", **CUSTOM), DENSE),
     ("LITE003", "litert", as_tflite(tflite_models.dense, version=9), DENSE),
+    ("CV030", "opencv@4.14", with_lrn("lrn_param { k: 2 }"), with_lrn("lrn_param { k: 1 }")),
     ("LITE004", "litert", as_tflite(tflite_models.dense, None), DENSE),
     ("LITE005", "litert", as_tflite(tflite_models.unary, "ABS", shape=(1, None)), DENSE),
     ("LITE006", "litert", as_tflite(tflite_models.unary, "ABS", np.int64), as_tflite(tflite_models.unary, "ABS")),

@@ -28,6 +28,7 @@ class OpenCv(Runtime):
 
     def formats(self, version: Version) -> tuple[str, ...]:
         readers = {"onnx": True, "graphdef": version < (5,), "tflite": version >= (4, 8)}
+        readers |= dict.fromkeys(("caffe", "darknet"), version < (5,))
         return tuple(name for name, is_present in readers.items() if is_present)
 
     def is_float_only(self, version: Version) -> bool:

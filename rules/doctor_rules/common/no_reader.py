@@ -14,14 +14,15 @@ from doctor.targets import Target
         "Wrong wire type",
         "invalid UTF-8 data",
         "TensorFlow importer (has been|was) removed",
+        "(attribute|named|symbol|method).{0,30}readNetFromTensorflow|readNetFromTensorflow.{0,20}is not a",
     ],
 )
 def no_reader(source: Source, target: Target) -> Iterator[Problem]:
     """The runtime has no reader for this format.
 
-    ONNX Runtime reads ONNX, and LiteRT reads TFLite. OpenCV reads ONNX, TFLite from 4.8 on, and frozen TensorFlow
-    graphs up to 4.x. A SavedModel's `saved_model.pb` and a checkpoint's `.meta` are not frozen graphs, although they
-    look alike: they are other messages, and their weights are in other files.
+    ONNX Runtime reads ONNX, and LiteRT reads TFLite. OpenCV reads ONNX, TFLite from 4.8 on, and up to 4.x frozen
+    TensorFlow graphs, Caffe and Darknet. A SavedModel's `saved_model.pb` and a checkpoint's `.meta` are not frozen
+    graphs, although they look alike: they are other messages, and their weights are in other files.
 
     `fix` converts the model, and freezes it first where needed.
     """

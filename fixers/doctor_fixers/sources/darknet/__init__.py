@@ -1,0 +1,1 @@
+"""Darknet models: the few layers that Caffe lacks."""
