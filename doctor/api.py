@@ -82,13 +82,13 @@ def fix(
     **options: Unpack[HintOptions],
 ) -> FixResult:
     """Repair or convert the model until it runs correctly in each target, and write it to `out_dir/<target>/`."""
-    from doctor.jobs.deliver import deliver_each
+    from doctor.jobs.deliver import default_folder, deliver_each
     from doctor.jobs.repair import repair
 
     parsed = parse_targets(targets, python)
     with Session(progress) as session:
         source, hints = open_model(model, options, session, parsed)
-        folder = Path(out_dir or f"{Path(source.name).stem}-fixed")
+        folder = Path(out_dir or default_folder(source, "fixed", session))
         return FixResult(_label(model), deliver_each(source, hints, parsed, folder, session, repair))
 
 
@@ -152,7 +152,7 @@ def quantize(
     **options: Unpack[HintOptions],
 ) -> FixResult:
     """Like `fix`, with a smaller model. Here `tolerance` is the loss allowed."""
-    from doctor.jobs.deliver import deliver_each
+    from doctor.jobs.deliver import default_folder, deliver_each
     from doctor.jobs.quantization import Recipe
 
     parsed = parse_targets(targets, python)
@@ -162,7 +162,7 @@ def quantize(
             mode, hints.tolerance, io_type, per_channel, keep_float, sparse, input_stats or {}, default_range
         )
         folder, job = (
-            Path(out_dir or f"{Path(source.name).stem}-{mode}"),
+            Path(out_dir or default_folder(source, mode, session)),
             partial(registry.hook("quantize"), recipe=recipe),
         )
         hints = replace(hints, tolerance=None, rows_are_samples=True)

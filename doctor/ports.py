@@ -24,7 +24,8 @@ class Port:
 
     `bound` is the size of the table that an integer input indexes. `usual` is the height and width that the model
     resizes a picture to. `channels` is the size that a convolution needs an open last axis to have. `example` is the
-    shape that the model was made for, where it takes others too.
+    shape that the model was made for, where it takes others too. A sequence of tensors is one array, with its
+    elements along the first axis.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Port:
     usual: tuple[int, ...] | None = None
     channels: int | None = None
     example: tuple[int, ...] | None = None
+    is_sequence: bool = False
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:
@@ -54,6 +56,7 @@ class Binding:
     reshape: tuple[int, ...] | None = None
     dtype: str | None = None
     quantization: tuple[float, int] | None = None
+    sequence: bool | None = None
 
     def apply(self, array: np.ndarray) -> np.ndarray:
         if self.transpose:
@@ -64,6 +67,9 @@ class Binding:
             low, high = (0, 255) if self.dtype == "uint8" else (-128, 127)
             array = (array / self.quantization[0] + self.quantization[1]).round().clip(low, high)
         return array.astype(self.dtype or array.dtype, order="C", copy=False)
+
+    def fed(self, array: np.ndarray) -> np.ndarray | list[np.ndarray]:
+        return list(self.apply(array)) if self.sequence else self.apply(array)
 
     def restore(self, array: np.ndarray) -> np.ndarray:
         """An output, as the source gives it."""

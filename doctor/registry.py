@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from doctor.formats.reader import Reader
+    from doctor.proof.leeway import Leeway
     from doctor.results import Severity
     from doctor.runtimes.base import Runtime
     from doctor.targets import Target
@@ -40,7 +41,8 @@ class Rule:
     """A kind of failure. One without a `check` is known to `explain` only.
 
     `messages` are regular expressions for the error texts that this kind causes. `fixers` are the steps of which
-    `fix` takes at least one to repair it: none if it has no repair, and None if the rule does not say.
+    `fix` takes at least one to repair it: none if it has no repair, and None if the rule does not say. Where a rule
+    `predicts_wrong_numbers`, its nodes are probed even if the model's outputs are right.
     """
 
     id: str
@@ -51,6 +53,7 @@ class Rule:
     fixers: Sequence[str] | None = None
     messages: Sequence[str] = ()
     check: Check | None = None
+    predicts_wrong_numbers: bool = False
 
     @property
     def title(self) -> str:
@@ -61,6 +64,7 @@ _rules: dict[str, Rule] = {}
 _runtimes: dict[str, Runtime] = {}
 _readers: dict[str, Reader] = {}
 _hooks: dict[str, str] = {}
+_leeways: list[str] = []
 
 
 def add_rule(new: Rule) -> None:
@@ -96,6 +100,16 @@ def add_reader(reader: Reader) -> None:
 def add_hook(name: str, location: str) -> None:
     """Name a `module:attribute` that is imported only when it is needed."""
     _hooks[name] = location
+
+
+def add_leeway(location: str) -> None:
+    """Name the `module:Class` of a Leeway."""
+    _leeways.append(location)
+
+
+def leeways() -> list[Leeway]:
+    load_packs()
+    return [pkgutil.resolve_name(location)() for location in _leeways]
 
 
 def hook(name: str) -> Any:

@@ -37,6 +37,8 @@ class TargetCheck:
     observed: str = ""
     errors: Mapping[str, float] = field(default_factory=dict)
     latency_ms: float | None = None
+    limits: tuple[str, ...] = ()
+    unreached: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:

@@ -3,10 +3,10 @@ import pytest
 from PIL import Image
 
 import doctor
-from doctor import registry
 from doctor.api import open_model
 from doctor.proof.data import load_samples
 from doctor.proof.evidence import Evidence
+from doctor.proof.subject import open_subject as subject_of
 from fixtures import graphs
 from fixtures.onnx_models import build, classifier, normal
 
@@ -15,7 +15,7 @@ from fixtures.onnx_models import build, classifier, normal
 def subject(saved, session):
     def open_subject(model, **options):
         source, hints = open_model(saved(model), options, session)
-        return registry.hook("subject:onnx")(source, hints, session)
+        return subject_of(source, hints, session)
 
     return open_subject
 

@@ -10,7 +10,7 @@ from fixtures.onnx_models import build, normal
 NO_EVIDENCE = {
     "constant": ("y = Mul(x, zero)", "hardly changed"),
     "saturated": ("a = Add(x, big) y = Sigmoid(a)", "hardly changed"),
-    "NaN": ("a = Sub(x, big) y = Sqrt(a)", "too few"),
+    "NaN": ("a = Sub(x, big) y = Sqrt(a)", "gives NaN"),
     "random": ("r = RandomNormalLike(x) y = Add(x, r)", "random"),
 }
 

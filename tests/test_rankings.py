@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from doctor.proof.agreement import errors_of
+from doctor.proof.leeway import Leeway, errors_of
 
 TOLERANCE = 1e-3
 
@@ -24,7 +24,8 @@ def swapped(want, first, second, rounding=1e-6):
 
 
 def agrees(got, want):
-    return (errors := errors_of(got, want, TOLERANCE)) and max(errors.values()) <= TOLERANCE
+    errors = errors_of(got, want, TOLERANCE)
+    return None if isinstance(errors, Leeway) else max(errors.values()) <= TOLERANCE
 
 
 def test_rows_within_rounding_may_change_places(want):

@@ -142,7 +142,11 @@ def dtype_name(elem_type: int) -> str | None:
 
 
 def port_of(value: onnx.ValueInfoProto) -> Port:
-    tensor = value.type.tensor_type
+    kind = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    if kind.sequence_type.elem_type.HasField("tensor_type"):
+        element = port_of(onnx.ValueInfoProto(type=kind.sequence_type.elem_type))
+        return Port(value.name, element.dtype, element.shape and (None, *element.shape), is_sequence=True)
+    tensor = kind.tensor_type
     shape = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
     return Port(value.name, dtype_name(tensor.elem_type), shape if tensor.HasField("shape") else None)
 

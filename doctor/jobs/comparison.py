@@ -16,6 +16,7 @@ from doctor.output import MANIFEST
 from doctor.ports import TO_NCHW, TO_NHWC, Arrays, Binding, Port, show_shape
 from doctor.proof.agreement import error_between, has_nan
 from doctor.proof.candidate import Candidate
+from doctor.proof.doubts import doubt_about
 from doctor.proof.evidence import Evidence
 from doctor.proof.subject import Subject, Tensor, open_subject
 from doctor.proof.trial import Trial
@@ -101,7 +102,7 @@ def _compare(first: Source, second: Source, hints: Hints, targets: list[Target |
     )
     has_nans = any(has_nan(array) for outputs in (*wanted, *got) for array in outputs.values())
     agree = max(errors.values()) <= evidence.tolerance and not has_nans
-    doubt = evidence.doubt([batch], errors) if agree else None
+    doubt = doubt_about(evidence, batch.expected, errors) if agree else None
     result = Comparison(a.title, b.title, agree and not doubt, errors, pairs, evidence.tolerance, problem=doubt)
     result = replace(result, latencies=(a.latency(batch.feeds[0]), b.latency(feeds[0])))
     if agree:

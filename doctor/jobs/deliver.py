@@ -1,6 +1,6 @@
 """Runs a job for each target, and writes its folder: the model, the manifest and the code that calls it."""
 
-import re
+import itertools
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,8 +11,9 @@ from doctor.errors import Unrepairable, UsageError, contained
 from doctor.formats import ZIPPED_ONNX
 from doctor.formats.source import Source
 from doctor.hints import Hints
-from doctor.jobs import manifest
+from doctor.jobs import folders, manifest
 from doctor.jobs.diagnose import predict, select_rules
+from doctor.jobs.limitations import changed_edges
 from doctor.jobs.repair import repair
 from doctor.proof.candidate import Candidate
 from doctor.proof.evidence import Evidence
@@ -27,7 +28,6 @@ from doctor.targets import Target, known_releases, parse_target
 
 Job = Callable[[Trial], tuple[Candidate, Proof] | Culprit]
 Files = dict[str, Path | str]
-_QUANTISED = re.compile("quant|qlinear|integer", re.IGNORECASE)
 
 
 def gather_evidence(source: Source, hints: Hints, session: Session) -> Evidence | Culprit:
@@ -60,23 +60,16 @@ def attempt(
     folder = found[0].folder
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     entries, more = evidence.subject.companions(trial) if job is repair and not goal else ({}, {})
-    return manifest.success(trial, *found) | entries, {**{p.relative_to(folder).as_posix(): p for p in files}, **more}
+    content = manifest.success(trial, *found) | entries
+    if goal and found[1].outcome.verdict == "works":
+        content["limits"] += changed_edges(trial, found[0])
+    return content, {**{p.relative_to(folder).as_posix(): p for p in files}, **more}
 
 
 def _advice(evidence: Evidence, failure: dict[str, Any]) -> str:
-    """An option that the user left out comes first, where its default may be what failed."""
-    source, hints = evidence.subject.source, evidence.subject.hints
     if evidence.refused_guesses and not failure["advice"]:
         return "the source took none of the shapes that were guessed: give one with --input NAME=SHAPE"
-    if (
-        hints.tolerance is None
-        and "wrong numbers" in failure["reason"]
-        and any(map(_QUANTISED.search, source.summary(hints).operators))
-    ):
-        return (
-            "the source is quantised, and runtimes round differently: state the error that you accept with --tolerance"
-        )
-    return failure["advice"]
+    return str(failure["advice"])
 
 
 def _later_release(source: Source, hints: Hints, target: Target) -> str | None:
@@ -92,7 +85,7 @@ def deliver_file(source: Source, hints: Hints, target: Target, path: Path, sessi
     """`convert`: the model alone, at the path that the user chose."""
     if path.is_dir():
         raise UsageError(f"{path} is a folder; -o names the file to write")
-    output.check_file(path, source.files)
+    output.check_file(path, protected := _users_files(source, hints))
     content, files = attempt(source, gather_evidence(source, hints, session), target, repair, goal)
     if content["status"] == "failed":
         content["failure"]["reproducer"] = None
@@ -104,7 +97,7 @@ def deliver_file(source: Source, hints: Hints, target: Target, path: Path, sessi
                 packed.write(file, name)
         model, files = archive, {}
     for name in files:
-        output.check_file(path.parent / name, source.files)
+        output.check_file(path.parent / name, protected)
     for name, file in {**files, path.name: model}.items():
         output.write_file(path.parent / name, file)
     return TargetFix(target.label, content["status"], path.parent, path, content | {"model": path.name})
@@ -113,13 +106,32 @@ def deliver_file(source: Source, hints: Hints, target: Target, path: Path, sessi
 def deliver_each(
     source: Source, hints: Hints, targets: Sequence[Target], out_dir: Path, session: Session, job: Job
 ) -> tuple[TargetFix, ...]:
-    protected = [source.path, *source.files]
+    protected, origin = [source.path, *_users_files(source, hints)], origin_of(source, session)
     for target in targets:
-        output.check_folder(out_dir / target.label, protected)
+        folders.check_folder(out_dir / target.label, protected)
     evidence, results = gather_evidence(source, hints, session), []
     for target in targets:
         content, files = attempt(source, evidence, target, job)
         folder, model = out_dir / target.label, content.get("model")
-        output.publish(folder, files | (snippets(target, content) if model else {}), content, protected)
+        folders.publish(folder, files | (snippets(target, content) if model else {}), content, origin, protected)
         results.append(TargetFix(target.label, content["status"], folder, folder / model if model else None, content))
     return tuple(results)
+
+
+def origin_of(source: Source, session: Session) -> folders.Origin:
+    path = source.archive or source.path
+    return folders.Origin(source.name, None if session.holds(path) else path, source.files)
+
+
+def default_folder(source: Source, suffix: str, session: Session) -> Path:
+    """`model-fixed`; or, if that has another model's results, `model-2-fixed` and so on."""
+    stem, origin = Path(source.name).stem, origin_of(source, session)
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    options = (Path(f"{name}-{suffix}") for name in names)
+    return next(path for path in options if not any(folders.has_other_source(each, origin) for each in path.glob("*/")))
+
+
+def _users_files(source: Source, hints: Hints) -> list[Path]:
+    """All that the run reads, and so must never write."""
+    named = [*hints.data.values(), hints.config, hints.custom_op_library]
+    return [*source.files, *(Path(path) for path in named if isinstance(path, Path | str) and Path(path).is_file())]

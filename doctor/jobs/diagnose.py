@@ -80,6 +80,7 @@ def observe(
 
 
 def _run_untouched(target: Target, evidence: Evidence, check: TargetCheck) -> TargetCheck:
+    from doctor.jobs.limitations import limits_of
     from doctor.proof.trial import Trial
     from doctor.proof.verify import Proof, Verifier
 
@@ -98,9 +99,17 @@ def _run_untouched(target: Target, evidence: Evidence, check: TargetCheck) -> Ta
         if check.ok and (culprit := evidence.subject.locate(trial)):
             findings = (Finding("RUN001", "error", culprit.reason, (culprit.node,) if culprit.node else ()), *findings)
         return replace(check, verdict="broken", findings=findings, observed=str(proof.outcome), errors=outcome.errors)
+    if flaws := proof.serious_flaws:
+        guilty = {flaw.node for flaw in flaws}
+        confirmed = [finding for finding in check.findings if guilty.intersection(finding.nodes)]
+        found = [Finding("RUN001", "error", flaw.text, (flaw.node,) if flaw.node else ()) for flaw in flaws]
+        return replace(
+            check, verdict="broken", findings=(*confirmed, *found), observed=f"wrong numbers: {flaws[0].text}"
+        )
+    # The runtime has overruled these. Those that predict wrong numbers had their nodes probed.
     warnings = [replace(finding, severity="warning") for finding in check.findings]
     if proof.resize_failure:
-        warnings.append(Finding("RUN002", "warning", "it fails at a second input size", note=proof.resize_failure))
+        warnings.append(Finding("RUN002", "warning", "it fails at another input size", note=proof.resize_failure))
     return replace(
         check,
         verdict="unverified" if proof.doubt else "ok",
@@ -108,4 +117,6 @@ def _run_untouched(target: Target, evidence: Evidence, check: TargetCheck) -> Ta
         observed=f"it runs, but {proof.doubt}" if proof.doubt else f"it matches {evidence.subject.framework}",
         errors=proof.outcome.errors,
         latency_ms=proof.outcome.seconds * 1000,
+        limits=tuple(limits_of(trial, candidate, replace(proof, resize_failure=None))),
+        unreached=tuple(evidence.unreached),
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from doctor.errors import UsageError
+from doctor.proof.magnitudes import channel_peaks, giants
 
 DEFAULT_TOLERANCES = {"float16": 0.01, "dynamic": 0.1, "int8": 0.1, "int16x8": 0.05}
 _MOST_CHANNELS = 4096
@@ -71,7 +72,15 @@ def measure_loss(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> Loss:
     pairs = [(a.reshape(b.shape), b) for a, b in zip(got, want, strict=True)]
     if want[0].dtype.kind != "f":
         return Loss({"all": float(np.mean(np.concatenate([np.ravel(a != b) for a, b in pairs])))})
+    # A mask would set the scale, and the range of a near tie. It is held against itself, and then taken out.
+    marks = [giants(b) for b in want]
+    masked = [np.concatenate([pair[side][mark] for pair, mark in zip(pairs, marks, strict=True)]) for side in (0, 1)]
+    chosen = [a.argmax(axis=-1) for a, _ in pairs] if want[0].ndim == 2 and want[0].shape[1] else []
+    pairs = [(np.where(mark, 0, a), np.where(mark, 0, b)) for (a, b), mark in zip(pairs, marks, strict=True)]
     groups = {"all": _relative(*(np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1)))}
+    if masked[1].size:
+        is_same = masked[0] == masked[1]
+        groups["masks"] = _relative(np.where(is_same, 1, masked[0]), np.where(is_same, 1, masked[1]))
     for axis in {1, want[0].ndim - 1} if want[0].ndim > 1 else ():
         if len({b.shape[axis] for b in want}) == 1 and 1 < (count := want[0].shape[axis]) <= _MOST_CHANNELS:
             a, b = (
@@ -86,15 +95,15 @@ def measure_loss(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> Loss:
                 )
     if want[0].ndim != 2 or want[0].shape[1] < 2 or len({b.shape[1] for b in want}) > 1:
         return Loss(groups)
-    chosen, scores = np.concatenate([a.argmax(axis=1) for a, _ in pairs]), np.concatenate(want)
-    behind = scores.max(axis=1) - scores[np.arange(len(scores)), chosen]
-    return Loss(groups, float(np.mean(behind == 0)), float(np.mean(behind > _NEAR_TIE * np.ptp(scores, axis=1))))
+    scores = np.concatenate(want)
+    real = np.ma.array(scores, mask=np.concatenate(marks))
+    behind = scores.max(axis=1) - scores[np.arange(len(scores)), np.concatenate(chosen)]
+    return Loss(groups, float(np.mean(behind == 0)), float(np.mean(behind > _NEAR_TIE * real.ptp(axis=1).filled(0))))
 
 
 def _kinds(columns: np.ndarray) -> np.ndarray:
     """Channels that stay within 1 are of one kind, like probabilities; the others go by their power of 8."""
-    peaks = np.nan_to_num(np.abs(columns).max(axis=0, initial=0))
-    return np.asarray(np.ceil(np.log2(np.maximum(peaks, 1)) / 3))
+    return np.asarray(np.ceil(np.log2(channel_peaks(columns, 1).ravel()) / 3))
 
 
 def _relative(got: np.ndarray, want: np.ndarray) -> float:

@@ -1,40 +1,55 @@
 """`fix`: the untouched model first, then each candidate in turn, until one is proved."""
 
-from doctor.errors import Unrepairable
+from doctor.errors import Unrepairable, contained
 from doctor.proof.candidate import Candidate
 from doctor.proof.trial import Attempts, Culprit, Trial
 from doctor.proof.verify import Proof, Verifier
 
+# After so many models that are right but for some edge, the next is unlikely to be better.
+_MOST_FALLBACKS = 5
+
 
 def repair(trial: Trial) -> tuple[Candidate, Proof] | Culprit:
-    verifier = Verifier(trial)
-    # Right only at the user's size, or but for a few ranked rows: kept in case nothing better comes.
-    fallback, culprit = None, None
-    for candidate in _candidates(trial):
+    verifier, fallbacks, culprits = Verifier(trial), list[tuple[Candidate, Proof]](), list[Culprit]()
+    for candidate in _attempts(trial):
         if isinstance(candidate, Culprit):
-            culprit = max(candidate, culprit or candidate, key=lambda each: (bool(each.node), bool(each.op)))
+            culprits.append(candidate)
             continue
         proof = verifier.prove(candidate)
         if not proof.outcome.works:
             trial.note("verification on new inputs", str(proof.outcome))
-        elif proof.resize_failure and candidate.steps:
-            trial.note("verification at a second size", proof.resize_failure)
-            fallback = fallback or (candidate, proof)
-        elif proof.doubt and proof.outcome.toss_ups and not proof.outcome.doubt:
-            trial.note("verification on new inputs", proof.doubt)
-            fallback = fallback or (candidate, proof)
-        else:
-            return candidate, proof
-    return fallback or culprit or trial.last_failure()
+            continue
+        fallbacks.append((candidate, proof))
+        if not (shortfalls := _shortfalls(trial, proof)) or len(fallbacks) == _MOST_FALLBACKS:
+            break
+        trial.note("verification", "; ".join(shortfalls))
+        trial.keep_as_fallback(is_sound=not proof.serious_flaws and not proof.doubt)
+    if fallbacks:
+        return min(fallbacks, key=lambda found: _badness(found[1]))
+    # A guilty node says more than the end of a route, and a later route has come further.
+    return max(reversed(culprits), key=lambda each: (bool(each.node), bool(each.op)), default=trial.last_failure())
 
 
-def _candidates(trial: Trial) -> Attempts:
+def _shortfalls(trial: Trial, proof: Proof) -> list[str]:
+    """What another repair might mend. A doubt about the source itself is not among them."""
+    outcome = proof.outcome
+    is_loose = outcome.toss_ups or (trial.evidence.is_measured and outcome.error > trial.evidence.tolerance / 100)
+    doubt = proof.doubt if is_loose and not outcome.doubt and not trial.evidence.random_outputs else None
+    return list(filter(None, (*(flaw.text for flaw in proof.flaws), proof.resize_failure, doubt)))
+
+
+def _badness(proof: Proof) -> tuple[int, ...]:
+    return len(proof.serious_flaws), bool(proof.doubt), -proof.free_sizes, len(proof.flaws)
+
+
+def _attempts(trial: Trial) -> Attempts:
     subject = trial.evidence.subject
-    if trial.wants(subject.source.format) and not trial.goal.reshapes_model and trial.goal.format != "graphdef":
-        untouched = subject.untouched(trial)
-        if untouched and trial.run(untouched, "the untouched model").works:
-            yield untouched
     try:
-        yield from subject.candidates(trial)
+        with contained():
+            if trial.wants(subject.source.format) and not trial.goal.reshapes_model and trial.goal.format != "graphdef":
+                untouched = subject.untouched(trial)
+                if untouched and trial.run(untouched, "the untouched model").works:
+                    yield untouched
+            yield from subject.candidates(trial)
     except Unrepairable as error:
         yield Culprit.of(error)

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from doctor.ports import Arrays
-from doctor.proof.rankings import Ranking
+from doctor.proof.magnitudes import scale_of
 
-# Keeps rounding noise on an output that is all but zero from counting as a large relative error.
-_FLOOR = 1e-4
 _LEAST_SPREAD = 1e-5
 
 
 def error_between(got: np.ndarray, want: np.ndarray) -> float:
-    """The largest difference over the largest reference value; for labels and indices, the share that differ."""
+    """The largest difference, each over its value's scale; for labels and indices, the share that differ."""
     if got.size != want.size:
         return math.inf
     if not want.size:
@@ -24,25 +21,24 @@ def error_between(got: np.ndarray, want: np.ndarray) -> float:
     if want.dtype.kind != "f" and want.dtype not in (np.int8, np.uint8):
         return float(np.mean(got.ravel() != want.ravel()))
     wide = np.result_type(got.dtype, want.dtype, np.float32)
-    got, want = got.astype(wide, copy=False).ravel(), want.astype(wide, copy=False).ravel()
+    is_float = want.dtype.kind == "f"
+    got, want = got.astype(wide, copy=False).reshape(want.shape), want.astype(wide, copy=False)
     if not (finite := np.isfinite(want)).all():
         if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
             return math.inf
-        got, want = got[finite], want[finite]
+        got, want = np.where(finite, got, 0), np.where(finite, want, 0)
     with np.errstate(all="ignore"):
-        error = float(np.abs(got - want).max(initial=0) / (np.abs(want).max(initial=0) + _FLOOR))
+        # The codes of a quantised output all have one step, whatever their size.
+        scale = scale_of(want) if is_float else max(np.abs(want).max(), 1)
+        error = float((np.abs(got - want) / scale).max())
     return math.inf if math.isnan(error) else error
 
 
-def errors_of(got: Arrays, want: Arrays, tolerance: float) -> dict[str, float] | None:
-    """Each output's error. None if a near tie in a ranked list makes this input no test."""
-    errors = {name: error_between(got[name], value) for name, value in want.items()}
-    if not tolerance < max(errors.values(), default=0) < math.inf:
-        return errors
-    ranking = Ranking(got, want, tolerance)
-    errors = {name: error_between(value, want[name]) for name, value in ranking.reordered().items()}
-    wrong = [name for name, error in errors.items() if error > tolerance]
-    return None if wrong and ranking.is_toss_up(wrong) else errors
+def where_defined(got: np.ndarray, want: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both without the places where the reference is not finite: there, an edge value has left its domain."""
+    if want.dtype.kind != "f" or got.size != want.size or (finite := np.isfinite(want)).all():
+        return got, want
+    return np.where(finite, got.reshape(want.shape), 0), np.where(finite, want, 0)
 
 
 def has_nan(array: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,22 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Flaw:
+    """Where a model that is right on typical inputs goes wrong. One that few users will meet `is_extreme`."""
+
+    text: str
+    is_extreme: bool = False
+    node: str | None = None
+
+
+@dataclass(frozen=True)
 class Candidate:
-    """Every file in `folder` belongs to the model."""
+    """Every file in `folder` belongs to the model. `settings` are inputs of which it has one value built in.
+
+    The verifier asks for two more kinds of evidence where a route can give them. `audit` probes single nodes on edge
+    values. `check_layers` holds each layer of an approximate source against the reference on one input, and gives
+    what is wrong, "" if nothing is, or None if it cannot tell.
+    """
 
     folder: Path
     model: str
@@ -35,6 +49,9 @@ class Candidate:
     steps: tuple[Step, ...] = ()
     pinned: bool = False
     run_options: Mapping[str, Any] = field(default_factory=dict)
+    settings: Arrays = field(default_factory=dict)
+    audit: Callable[[Candidate], list[Flaw]] | None = None
+    check_layers: Callable[[Arrays], str | None] | None = None
 
     def after(self, *steps: Step) -> Candidate:
         return replace(self, steps=(*steps, *self.steps))
@@ -44,8 +61,7 @@ class Candidate:
     ) -> tuple[list[Arrays], list[float]]:
         """Load afresh and run. Arrays go in and come out under the source's names; also gives each call's seconds."""
         fed = [
-            {port.name: port.apply(feed[port.source]) for port in self.inputs if port.name is not None}
-            for feed in feeds
+            {port.name: port.fed(feed[port.source]) for port in self.inputs if port.name is not None} for feed in feeds
         ]
         fetched = [port.name for port in self.outputs] + [state.next for state in self.states]
         if self.config:

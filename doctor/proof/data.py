@@ -3,6 +3,7 @@
 import logging
 import zipfile
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,10 @@ import numpy as np
 from doctor.errors import UsageError, unknown_name
 from doctor.hints import Hints
 from doctor.ports import TO_NCHW, TO_NHWC, Port, show_shape
+from doctor.proof import pictures
 from doctor.proof.subject import Subject
 
 log = logging.getLogger("doctor")
-_PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff"}
 
 
 def by_input(subject: Subject, given: Mapping[str, Any], option: str) -> dict[str, Any]:
@@ -30,55 +31,96 @@ def by_input(subject: Subject, given: Mapping[str, Any], option: str) -> dict[st
     return resolved
 
 
-def load_samples(subject: Subject) -> dict[str, list[np.ndarray]]:
+class Samples:
+    """One input's samples. Each is read when it is asked for, so that memory does not grow with their number."""
+
+    def __init__(self, given: Any, port: Port, hints: Hints, scaling: tuple[Any, Any] | None) -> None:
+        self._port, self._hints, self._scaling = port, hints, scaling
+        self._origins = _files(Path(given)) if isinstance(given, Path | str) else [np.asarray(given)]
+        self._rows = lru_cache(maxsize=1)(self._read)
+        self._places = [
+            (number, row)
+            for number, origin in enumerate(self._origins)
+            for row in range(1 if _is_picture(origin) else len(self._rows(number)))
+        ]
+        if not self._places:
+            raise UsageError(f"the data for `{port.name}` holds no sample")
+        self.shape = self[0].shape
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        number, row = self._places[index]
+        sample = self._rows(number)[row]
+        return _cast(_normalise(sample, *self._scaling) if self._scaling else sample, self._port)
+
+    def _read(self, number: int) -> list[np.ndarray]:
+        origin, port = self._origins[number], self._port
+        if isinstance(origin, np.ndarray):
+            arrays = [origin]
+        elif _is_picture(origin):
+            arrays = [pictures.read_picture(origin, port, self._hints.channels, bool(self._scaling))]
+        else:
+            members = _load(origin)
+            named = [array for key, array in members.items() if port.name in (key, f"{key}:0")]
+            arrays = named or list(members.values())
+        return [row for array in arrays for row in _split(array, port, self._hints.rows_are_samples)]
+
+
+def load_samples(subject: Subject) -> dict[str, Samples]:
     """Samples by input name."""
     hints = subject.hints
     shapes = by_input(subject, {name: shape for name, shape in hints.inputs.items() if shape}, "--input")
     means, stds = by_input(subject, hints.mean, "--mean"), by_input(subject, hints.std, "--std")
-    given = by_input(subject, _spread_archive(subject), "--data")
+    given = by_input(subject, _spread_archives(subject), "--data")
     if idle := set(means) - set(given):
         raise UsageError(f"--mean and --std apply to data, and there is no --data for `{idle.pop()}`")
     samples = {}
-    for port in subject.inputs:
-        if port.name in given:
-            wanted = Port(port.name, port.dtype, shapes.get(port.name, port.shape))
-            arrays = _read(given[port.name], wanted, hints, scaled=port.name in means)
-            rows = [row for array in arrays for row in _split(array, wanted, hints.rows_are_samples)]
-            if port.name in means:
-                rows = [_normalise(row, means[port.name], stds[port.name]) for row in rows]
-            samples[port.name] = [_cast(row, port) for row in rows]
+    for port in (port for port in subject.inputs if port.name in given):
+        wanted = Port(port.name, port.dtype, shapes.get(port.name, port.shape))
+        scaling = (means[port.name], stds[port.name]) if port.name in means else None
+        samples[port.name] = Samples(given[port.name], wanted, hints, scaling)
     if len({len(rows) for rows in samples.values()} - {1}) > 1:
         counts = ", ".join(f"{len(rows)} for `{name}`" for name, rows in samples.items())
         raise UsageError(f"--data holds different numbers of samples: {counts}")
     return samples
 
 
-def _spread_archive(subject: Subject) -> Mapping[str, Any]:
-    """An unnamed .npz whose keys are input names feeds all of them."""
+def _spread_archives(subject: Subject) -> Mapping[str, Any]:
+    """An unnamed .npz whose keys are input names feeds all of them, and so does a folder of such files."""
     data = dict(subject.hints.data)
-    if isinstance(path := data.get(""), Path | str) and Path(path).is_file() and zipfile.is_zipfile(path):
-        arrays = _load(Path(path))
-        if len(subject.inputs) > 1 or any(map(subject.input_named, arrays)):
-            return arrays | {name: value for name, value in data.items() if name}
-    return data
+    if not isinstance(path := data.get(""), Path | str) or not zipfile.is_zipfile(first := _files(Path(path))[0]):
+        return data
+    keys = list(_load(first))
+    if len(subject.inputs) == 1 and not any(map(subject.input_named, keys)):
+        return data
+    ports = by_input(subject, dict.fromkeys(keys), "--data")
+    named = by_input(subject, {name: value for name, value in data.items() if name}, "--data")
+    return dict.fromkeys(ports, path) | named
 
 
-def _read(given: Any, port: Port, hints: Hints, scaled: bool) -> list[np.ndarray]:
-    if not isinstance(given, Path | str):
-        return [np.asarray(given)]
-    path = Path(given)
-    known = _PICTURES | {".npy", ".npz"}
-    files = sorted(file for file in path.iterdir() if file.suffix.lower() in known) if path.is_dir() else [path]
-    if not files:
+def _is_picture(origin: Path | np.ndarray) -> bool:
+    return isinstance(origin, Path) and origin.suffix.lower() in pictures.SUFFIXES
+
+
+def _files(path: Path) -> list[Any]:
+    """A folder's subfolders count too, as data sets keep one for each class. Hidden files are the system's own."""
+    if not path.is_dir():
+        return [path]
+    files = [file for file in sorted(path.rglob("*")) if file.is_file()]
+    files = [file for file in files if not any(part.startswith(".") for part in file.relative_to(path).parts)]
+    usable = [file for file in files if _is_picture(file) or file.suffix.lower() in (".npy", ".npz")]
+    if not usable:
         raise UsageError(f"{path} holds no .npy file and no picture")
-    arrays = []
-    for file in files:
-        if file.suffix.lower() in _PICTURES:
-            arrays.append(_picture(file, port, hints.channels, scaled))
-        else:
-            members = _load(file)
-            arrays += [members[port.name]] if port.name in members else members.values()
-    return arrays
+    if len(usable) < len(files):
+        _warn_once(f"{len(files) - len(usable)} files in {path} are neither arrays nor pictures, and are left out")
+    return usable
+
+
+@lru_cache(maxsize=16)
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def as_array(given: Any) -> np.ndarray:
@@ -88,7 +130,7 @@ def as_array(given: Any) -> np.ndarray:
 
 def _load(path: Path) -> dict[str, np.ndarray]:
     try:
-        loaded = np.load(path, allow_pickle=False)
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {"": loaded}
         with loaded:
@@ -99,38 +141,13 @@ def _load(path: Path) -> dict[str, np.ndarray]:
         raise UsageError(f"{path} is not a whole .npy or .npz file of numbers (pickled data is never read)") from error
 
 
-def _picture(path: Path, port: Port, channels: str | None, scaled: bool) -> np.ndarray:
-    from PIL import Image, ImageOps
-
-    if not channels or not (scaled or port.dtype == "uint8"):
-        raise UsageError(
-            "pictures need their preprocessing spelt out: --channels rgb|bgr|gray, and --mean and --std on the "
-            "0 to 255 scale (--mean 0 --std 255 gives 0 to 1)"
-        )
-    depth = 1 if channels == "gray" else 3
-    shape = port.shape or (None,) * 4
-    if len(shape) not in (3, 4):
-        raise UsageError(f"a picture cannot feed `{port}`")
-    channels_first = shape[-3] == depth and shape[-1] != depth
-    height, width = shape[-2:] if channels_first else shape[-3:-1]
-    try:
-        with Image.open(path) as opened:
-            image = ImageOps.exif_transpose(opened).convert("L" if depth == 1 else "RGB")
-    except (OSError, Image.DecompressionBombError) as error:
-        raise UsageError(f"cannot read the picture {path}: {error}") from error
-    image = image.resize((width or image.width, height or image.height), Image.Resampling.BILINEAR)
-    pixels = np.atleast_3d(np.asarray(image))[..., :: -1 if channels == "bgr" else 1]
-    pixels = pixels.transpose(2, 0, 1) if channels_first else pixels
-    return pixels[None] if len(shape) == 4 else pixels
-
-
 def _split(array: np.ndarray, port: Port, split_batches: bool) -> list[np.ndarray]:
     if rows := _rows(array, port, split_batches):
         return rows
     for order in (TO_NCHW, TO_NHWC) if array.ndim == 4 else ():
         if rows := _rows(array.transpose(order), port, split_batches):
             layout = "NCHW" if order == TO_NCHW else "NHWC"
-            log.warning("the data for `%s` is %s, so it was transposed to %s", port, show_shape(array.shape), layout)
+            _warn_once(f"the data for `{port}` is {show_shape(array.shape)}, so it was transposed to {layout}")
             return rows
     raise UsageError(f"the data has shape {show_shape(array.shape)}, but the model takes `{port}`")
 
@@ -142,7 +159,9 @@ def _rows(array: np.ndarray, port: Port, split_batches: bool) -> list[np.ndarray
     if array.ndim and port.accepts(array.shape[1:]):
         return [np.asarray(row) for row in array]
     if array.ndim and port.shape and (batch := port.shape[0]) and port.accepts((batch, *array.shape[1:])):
-        return [array[start : start + batch] for start in range(0, len(array) - batch + 1, batch)]
+        # The last batch reaches back, so that no row is left out.
+        starts = (min(start, len(array) - batch) for start in range(0, len(array), batch))
+        return [array[start : start + batch] for start in starts if start >= 0]
     return [array[None]] if port.accepts((1, *array.shape)) else []
 
 
@@ -165,7 +184,7 @@ def _cast(array: np.ndarray, port: Port) -> np.ndarray:
     if array.dtype.kind not in "biuf" and port.dtype != "str":
         raise UsageError(f"the data for `{port.name}` is {array.dtype}, not numbers")
     with np.errstate(all="ignore"):
-        cast = array.astype(port.dtype or array.dtype, order="C")
+        cast = np.array(array, port.dtype or array.dtype, order="C")
     if cast.dtype.kind in "biu" and not np.array_equal(cast, array):
         raise UsageError(f"the data for `{port.name}` is {array.dtype}, with values that {cast.dtype} cannot hold")
     return cast

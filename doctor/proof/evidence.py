@@ -4,200 +4,244 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from doctor import limits
 from doctor.errors import RuntimeFailure, Unrepairable, UsageError
-from doctor.hints import DEFAULT_TOLERANCE, Shape
+from doctor.hints import DEFAULT_TOLERANCE
 from doctor.ports import Arrays, show_shape
-from doctor.proof.agreement import error_between, errors_of, has_nan, is_rounding_noise, varies
+from doctor.proof.agreement import error_between, has_nan, is_rounding_noise
+from doctor.proof.batch import Batch, Edge, batch_of
 from doctor.proof.data import by_input, load_samples
-from doctor.proof.draws import draw, guess_shapes, other_shapes
-from doctor.proof.rankings import ranking_of
+from doctor.proof.decisions import Steering
+from doctor.proof.draws import draw
+from doctor.proof.edges import Edges
+from doctor.proof.noise import measured_tolerance
+from doctor.proof.shapes import SIZE_KINDS, Shapes, guess_shapes, other_shapes
 from doctor.proof.subject import Subject
 
 _SEARCH_SAMPLES = 2
 _PROOF_SAMPLES = 3
-_MOST_USER_SAMPLES = 32
+# The user's samples that are kept in memory, and that go to a runtime in one call. The rest are streamed.
+_HELD_SAMPLES, _HELD_BYTES = 32, 64 * 2**20
 _LARGE_BYTES = 50 * 2**20
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Calls made one after another. `expected` is empty for each when there is no reference."""
-
-    feeds: list[Arrays]
-    expected: list[Arrays]
-
-    def __add__(self, other: Batch) -> Batch:
-        return Batch(self.feeds + other.feeds, self.expected + other.expected)
+# Extra runs of the source are rationed by count and not by time, so that a busy machine cannot change a verdict.
+_MOST_EXTRA_RUNS, _EXTRA_WORK, _WORK_PER_VALUE = 96, 6e8, 64
+_LEAST_NOISE_SAMPLES, _MOST_NOISE_SAMPLES = 4, 16
+# Two runs of a source that is not random differ by less, whatever its threads do.
+_REPEATABLE = 1e-5
 
 
 class Evidence:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.tolerance = DEFAULT_TOLERANCE if subject.hints.tolerance is None else subject.hints.tolerance
         self.no_reference: Exception | None = None
         self.random_outputs: set[str] = set()
         self.refused_guesses = False
+        # The sides of the model's decisions that no input took. Known once `edges` has been read.
+        self.unreached: list[str] = []
         self._rng = np.random.default_rng(0)
         self._turns = itertools.count()
         self._data = load_samples(subject)
         self._proofs: list[Batch] = []
         self.shapes = self._choose_shapes()
         self.search = self._first_batch()
+        self.is_measured = subject.hints.tolerance is None and not self.no_reference and subject.is_approximate
+        self.tolerance = self._choose_tolerance()
         if subject.source.size > _LARGE_BYTES:
             # With these at hand, the reference need not share the memory with the target.
-            _ = self.proof(0), self.resized
+            _ = self.proof(0), self.edges, self.sizes
             subject.release()
 
     def proof(self, index: int) -> Batch:
         """Inputs that no search has used, unless a search was handed them after they refuted its candidate."""
         while len(self._proofs) <= index:
-            supplied = [] if self._proofs else self._supplied()[1:_MOST_USER_SAMPLES]
+            supplied = [] if self._proofs else [self.supplied(n) for n in range(1, self._held)]
             self._proofs.append(self._batch(supplied, len(supplied) + _PROOF_SAMPLES, self.shapes))
         return self._proofs[index]
 
-    @cached_property
-    def real_samples(self) -> Batch:
-        """All the user's samples, if they feed every input."""
-        feeds = self._supplied() if len(self._data) == len(self.shapes) else []
-        return Batch(feeds, self.subject.evaluate(feeds) if feeds else [])
+    @property
+    def supplied_count(self) -> int:
+        return max(map(len, self._data.values()), default=0)
+
+    @property
+    def given_inputs(self) -> set[str]:
+        return set(self._data)
+
+    @property
+    def feeds_every_input(self) -> bool:
+        return len(self._data) == len(self.shapes)
+
+    def supplied(self, index: int) -> Arrays:
+        """One of the user's samples."""
+        return self._stand_ins | {name: rows[index % len(rows)] for name, rows in self._data.items()}
+
+    def stream(self, indices: Sequence[int] | None = None) -> Iterator[Batch]:
+        """The user's samples, a few at a time; by default, those that `search` and `proof` do not hold."""
+        indices = range(self._held, self.supplied_count) if indices is None else indices
+        for start in range(0, len(indices), max(self._held, 1)):
+            feeds = [self.supplied(index) for index in indices[start : start + self._held]]
+            if (batch := self._batch(feeds, len(feeds), self.shapes)).feeds:
+                yield batch
 
     @cached_property
-    def resized(self) -> Batch | None:
-        """A sample at a second size that the source accepts, if it has open dimensions."""
-        for shapes in () if self.no_reference else other_shapes(self.subject.inputs, self.shapes):
-            if (batch := self._batch([], 1, shapes, attempts=1)).feeds:
-                return batch
-        return None
+    def edges(self) -> list[tuple[Edge, Arrays]]:
+        """The edge inputs that the source takes, with its outputs. Each is a call from a fresh state."""
+        if self.no_reference or self.random_outputs or not self.search.feeds:
+            return []
+        subject, typical = self.subject, self.search.feeds[0]
+        watch, given = subject.watch(), {name: rows[0] for name, rows in self._data.items()}
+        tests_for_nan = bool(watch and any(decision.kind == "nan" for decision in watch.decisions))
+        edges = Edges(subject.inputs, typical, given, self._rng).all(tests_for_nan, subject.sizes_depend_on_data)
+        taken = self._taken(itertools.islice(edges, max(2, 16 * _HELD_BYTES // self.feed_bytes)))
+        if watch:
+            steering = Steering(watch, subject.inputs, self.extra_runs, self._rng)
+            known = [*self.search.feeds, *self.proof(0).feeds[-_PROOF_SAMPLES:], *(edge.feed for edge, _ in taken)]
+            taken += self._taken(steering.inputs(known))
+            self.unreached = steering.unreached
+        return taken
 
-    def compare(self, got: Arrays, feed: Arrays, expected: Arrays) -> tuple[dict[str, float] | None, str | None]:
-        """Each output's error, or None for a toss-up; and a doubt, if it took the steadied source to agree."""
-        if (aligned := self.subject.aligned(got, expected)) is None:
-            return None, None
+    @cached_property
+    def sizes(self) -> dict[str, Batch]:
+        """A sample at each kind of size that the source takes, if it has open dimensions."""
+        return self._resized(batch_only=False)
 
-        def against(outputs: Arrays) -> dict[str, float] | None:
-            return errors_of(
-                aligned, {n: v for n, v in outputs.items() if n not in self.random_outputs}, self.tolerance
-            )
+    @cached_property
+    def batch_sizes(self) -> dict[str, Batch]:
+        """The same, with only the first axis changed."""
+        return self._resized(batch_only=True)
 
-        def agrees(errors: dict[str, float] | None) -> bool:
-            return errors is not None and max(errors.values(), default=0) <= self.tolerance
+    @cached_property
+    def extra_runs(self) -> int:
+        """How often the source may be run for one question. A large one gets fewer."""
+        values = sum(map(math.prod, self.shapes.values()))
+        return min(_MOST_EXTRA_RUNS, int(_EXTRA_WORK / (self.subject.source.size + _WORK_PER_VALUE * values + 1)))
 
-        if agrees(errors := against(expected)) or not (steadied := self.subject.steadied(feed)):
-            return errors, None
-        again = against(steadied[0])
-        return (None, None) if errors is None and not agrees(again) else (again, steadied[1])
+    def find_random_outputs(self, feeds: list[Arrays], expected: list[Arrays], runs: int) -> None:
+        for _ in range(runs):
+            for again, once in zip(self.subject.evaluate(feeds), expected, strict=True):
+                self.random_outputs |= {name for name in once if error_between(again[name], once[name]) > _REPEATABLE}
+            if self.random_outputs:
+                return
 
-    def doubt(self, batches: list[Batch], errors: dict[str, float]) -> str | None:
-        """Why agreement on these batches proves too little, if it does."""
-        if self.no_reference:
-            return f"there is no reference: {self.no_reference}"
-        if self.random_outputs:
-            return f"`{min(self.random_outputs)}` is random: the source gives other values on each run"
-        expected = [outputs for batch in batches for outputs in batch.expected]
-        if len(expected) < 2:
-            return "the source accepted too few different inputs"
-        if reason := self.subject.doubt(expected):
-            return reason
-        flat = []
-        for port in self.subject.outputs:
-            values = [outputs[port.name] for outputs in expected]
-            if sum(not has_nan(value) for value in values) < 2:
-                return f"the source gives NaN for `{port.name}`"
-            if not varies([value for value in values if not has_nan(value)], errors.get(port.name, 0)):
-                flat.append(port.name)
-        if len(flat) < len(self.subject.outputs):
-            # Beside an output that moves, a count or a table of anchors may well stay the same.
-            flat = [name for name in flat if expected[0][name].dtype.kind == "f"]
-            if (key := next(filter(None, map(ranking_of, expected)), None)) and key not in flat:
-                # Detectors give their counts and classes as floats.
-                flat = [name for name in flat if (expected[0][name] % 1).any() or not expected[0][name].any()]
-            flat = flat and sorted(set(flat) - self.subject.constant_outputs())
-        return f"`{flat[0]}` hardly changed over the inputs tried; give real ones with --data" if flat else None
-
-    def _choose_shapes(self) -> dict[str, Shape]:
-        ports = self.subject.inputs
-        known = by_input(
-            self.subject, {name: tuple(s) for name, s in self.subject.hints.inputs.items() if s}, "--input"
+    @cached_property
+    def feed_bytes(self) -> int:
+        sizes = (
+            np.dtype(port.dtype or "f").itemsize * math.prod(self.shapes[port.name]) for port in self.subject.inputs
         )
+        return max(sum(sizes), 1)
+
+    @cached_property
+    def _held(self) -> int:
+        return min(self.supplied_count, _HELD_SAMPLES, max(1, _HELD_BYTES // self.feed_bytes))
+
+    @cached_property
+    def _stand_ins(self) -> Arrays:
+        """For the inputs that the user gave no data for."""
+        return {} if self.feeds_every_input else self._draw(self.shapes, turn=0)
+
+    def _choose_tolerance(self) -> float:
+        if not self.is_measured:
+            return DEFAULT_TOLERANCE if self.subject.hints.tolerance is None else self.subject.hints.tolerance
+        count = min(max(self.extra_runs, _LEAST_NOISE_SAMPLES), _MOST_NOISE_SAMPLES)
+        supplied = [self.supplied(index) for index in range(min(self._held, count // 2))]
+        return measured_tolerance(self.subject, self._batch(supplied, count, self.shapes))
+
+    def _choose_shapes(self) -> Shapes:
+        ports = self.subject.inputs
+        asked = {name: tuple(shape) for name, shape in self.subject.hints.inputs.items() if shape}
+        known = by_input(self.subject, asked, "--input")
         for port in ports:
             if port.name in known and not port.accepts(known[port.name]):
-                raise UsageError(
-                    f"--input gives the shape {show_shape(known[port.name])}, but the model takes `{port}`"
-                )
-        known |= {name: rows[0].shape for name, rows in self._data.items()}
+                shape = show_shape(known[port.name])
+                raise UsageError(f"--input gives the shape {shape}, but the model takes `{port}`")
+        known |= {name: rows.shape for name, rows in self._data.items()}
         guesses = list(guess_shapes(ports, known))
-        for name, shape in guesses[0].items():
-            if math.prod(shape) * 4 > limits.MAX_INPUT_BYTES:
-                raise UsageError(f"the input `{name}` of shape {show_shape(shape)} is past the limit of 2 GiB")
-        for shapes in guesses if len(guesses) > 1 else ():
+        for port in ports:
+            if (
+                math.prod(guess := guesses[0][port.name]) * np.dtype(port.dtype or "f").itemsize
+                > limits.MAX_INPUT_BYTES
+            ):
+                raise UsageError(f"the input `{port.name}` of shape {show_shape(guess)} is past the limit of 2 GiB")
+        if len(guesses) == 1:
+            return guesses[0]
+        for shapes in guesses:
             try:
                 self.subject.evaluate([self._draw(shapes, turn=0)])
             except RuntimeFailure:
                 continue
             except Unrepairable:
-                break
+                return guesses[0]
             return shapes
-        else:
-            self.refused_guesses = len(guesses) > 1
+        self.refused_guesses = True
         return guesses[0]
 
     def _first_batch(self) -> Batch:
-        first = (self._supplied() or [self._draw(self.shapes)])[0]
+        first = self.supplied(0) if self._data else self._draw(self.shapes)
         try:
             once = self.subject.evaluate([first])
-            again = self.subject.evaluate([first])[0]
+            self.find_random_outputs([first], once, runs=1)
         except (RuntimeFailure, Unrepairable) as error:
             self.no_reference = error
             return Batch([first], [{}])
-        self.random_outputs = {name for name in again if error_between(again[name], once[0][name]) > 1e-5}
-        if self.subject.states:
+        if self.subject.is_stateful:
             return self._batch([first], _SEARCH_SAMPLES, self.shapes)
         if self._says_nothing(once[0]) and (others := self._batch([], _SEARCH_SAMPLES, self.shapes, attempts=8)).feeds:
             return others
         return Batch([first], once) + self._batch([], _SEARCH_SAMPLES - 1, self.shapes)
 
+    def _resized(self, batch_only: bool) -> dict[str, Batch]:
+        found = {}
+        for kind, ways in () if self.no_reference else SIZE_KINDS.items():
+            for shapes in other_shapes(self.subject.inputs, self.shapes, ways, batch_only):
+                if (batch := self._batch([], 1, shapes, attempts=1)).feeds:
+                    # A size so small that nothing comes out is not one that the source takes.
+                    if kind != "unit" or all(array.size for array in batch.expected[0].values()):
+                        found[kind] = batch
+                    break
+        return found
+
     def _says_nothing(self, outputs: Arrays) -> bool:
         """A guessed input that leaves the model all but silent. The user's own data always counts."""
         return not self._data and any(map(is_rounding_noise, outputs.values()))
 
-    def _supplied(self) -> list[Arrays]:
-        count = max(map(len, self._data.values()), default=0)
-        drawn = self._draw(self.shapes, turn=0) if count and len(self._data) < len(self.shapes) else {}
-        return [drawn | {name: rows[index % len(rows)] for name, rows in self._data.items()} for index in range(count)]
-
-    def _draw(self, shapes: dict[str, Shape], turn: int | None = None) -> Arrays:
+    def _draw(self, shapes: Shapes, turn: int | None = None) -> Arrays:
         turn = next(self._turns) if turn is None else turn
         like = {name: rows[turn % len(rows)] for name, rows in self._data.items()}
         feed = {port.name: draw(port, shapes, like.get(port.name), turn, self._rng) for port in self.subject.inputs}
         return self.subject.provoked(feed)
 
-    def _batch(self, supplied: list[Arrays], count: int, shapes: dict[str, Shape], attempts: int = 4) -> Batch:
+    def _batch(self, supplied: list[Arrays], count: int, shapes: Shapes, attempts: int = 4) -> Batch:
         drawn = (self._draw(shapes) for _ in range((count - len(supplied)) * attempts))
         offered = itertools.chain(supplied, drawn)
         if self.no_reference:
             return Batch(list(itertools.islice(offered, count)), [{}] * count)
-        if self.subject.states:
+        if self.subject.is_stateful:
             feeds = list(itertools.islice(offered, count))
             try:
                 return Batch(feeds, self.subject.evaluate(feeds))
             except RuntimeFailure:
                 return Batch([], [])
-        kept = list(itertools.islice(self._accepted(offered), count))
-        return Batch([feed for feed, _ in kept], [outputs for _, outputs in kept])
+        return batch_of(itertools.islice(self._accepted(offered), count))
 
-    def _accepted(self, feeds: Iterator[Arrays]) -> Iterator[tuple[Arrays, Arrays]]:
+    def _accepted(self, feeds: Iterable[Arrays]) -> Iterator[tuple[Arrays, Arrays]]:
         """An input that the source refuses, or answers with NaN, is outside the model's domain."""
         for feed in feeds:
-            try:
-                outputs = self.subject.evaluate([feed])[0]
-            except RuntimeFailure:
-                continue
-            if not any(map(has_nan, outputs.values())) and not self._says_nothing(outputs):
+            if (outputs := self._outputs(feed)) and not any(map(has_nan, outputs.values())):
                 yield feed, outputs
+
+    def _taken(self, edges: Iterable[Edge]) -> list[tuple[Edge, Arrays]]:
+        pairs = ((edge, self._outputs(edge.feed)) for edge in edges)
+        return [
+            (edge, outputs) for edge, outputs in pairs if outputs and not any(map(is_rounding_noise, outputs.values()))
+        ]
+
+    def _outputs(self, feed: Arrays) -> Arrays | None:
+        try:
+            outputs = self.subject.evaluate([feed])[0]
+        except RuntimeFailure:
+            return None
+        return None if self._says_nothing(outputs) else outputs

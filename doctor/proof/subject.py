@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import pkgutil
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +15,13 @@ import numpy as np
 
 from doctor import registry
 from doctor.errors import UsageError
-from doctor.ports import Arrays, Port, State, show_shape
+from doctor.ports import Arrays, Dims, Port, State, show_shape
 from doctor.proof.candidate import Candidate, Step
 
 if TYPE_CHECKING:
     from doctor.formats.source import Source
-    from doctor.hints import Hints
+    from doctor.hints import Hints, Shape
+    from doctor.proof.decisions import Watch
     from doctor.proof.trial import Attempts, Culprit, Trial
     from doctor.runtimes.session import Session
 
@@ -75,6 +78,8 @@ class Subject(ABC):
         self.session = session
         self.states: list[State] = []
         self.reference_repairs: list[Step] = []
+        # The operators, if any, that nothing but our own lowerings can run.
+        self.own_definitions: str | None = None
 
     @abstractmethod
     def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
@@ -95,6 +100,51 @@ class Subject(ABC):
     @abstractmethod
     def time(self, feed: Arrays, calls: int) -> list[float]:
         """The seconds of each call in the source's framework, with its default settings."""
+
+    @cached_property
+    def operators(self) -> set[str]:
+        return set(self.source.summary(self.hints).operators)
+
+    def has_operator(self, pattern: str) -> bool:
+        return any(re.search(pattern, name, re.IGNORECASE) for name in self.operators)
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether a call depends on those before it, through `states` or through variables inside the model."""
+        return bool(self.states)
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether it computes in integers or in float16, where each kernel rounds in its own way."""
+        has_narrow_ends = any(port.dtype == "float16" for port in (*self.inputs, *self.outputs))
+        return has_narrow_ends or self.has_operator("quant|qlinear|qgemm|integer|nbits")
+
+    @property
+    def may_be_random(self) -> bool:
+        return self.has_operator("random|multinomial|bernoulli")
+
+    @property
+    def sizes_depend_on_data(self) -> bool:
+        return self.has_operator("^(NonZero|Compress|Unique|Dynamic.?Partition|.*Non.?Max.?Suppression|Range|Where)")
+
+    def fixed_sizes(self, shapes: Mapping[str, Shape]) -> dict[str, Dims | None]:
+        """At these input shapes, the output sizes that no data can change, with None for those that it may.
+
+        An output that is left out has the sizes that the samples show.
+        """
+        return {port.name: port.shape for port in self.outputs} if self.sizes_depend_on_data else {}
+
+    def watch(self) -> Watch | None:
+        """The model's comparisons and branches, so that inputs can be found for both of their sides."""
+        return None
+
+    def twins(self, feeds: list[Arrays]) -> Iterator[list[Arrays]]:
+        """For an approximate source, `evaluate` by each other set of kernels that is just as right."""
+        return iter(())
+
+    def codes(self, feed: Arrays) -> Arrays:
+        """For an approximate source, the rounded tensors between its layers, by name and as they are stored."""
+        return {}
 
     def steadied(self, feed: Arrays) -> tuple[Arrays, str] | None:
         """Where the source itself decides something by rounding: its outputs with that settled, and what it is."""

@@ -2,41 +2,24 @@
 
 from __future__ import annotations
 
-import math
-import statistics
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from doctor import limits
-from doctor.errors import RuntimeFailure, Unrepairable
-from doctor.ports import show_shape
+from doctor.errors import Unrepairable
+from doctor.ports import Arrays
+from doctor.proof.batch import Batch
 from doctor.proof.candidate import Candidate
-from doctor.proof.evidence import Batch, Evidence
+from doctor.proof.evidence import Evidence
 from doctor.proof.goal import Goal
+from doctor.proof.judging import Outcome, judge
 from doctor.targets import Target
 
-Verdict = Literal["works", "not run", "refused", "wrong numbers", "crash", "timeout"]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    verdict: Verdict
-    message: str = ""
-    errors: Mapping[str, float] = field(default_factory=dict)
-    seconds: float = 0.0
-    # Inputs on which a near tie chose other rows of a ranked list. They count neither for nor against.
-    toss_ups: int = 0
-    doubt: str | None = None
-
-    @property
-    def works(self) -> bool:
-        return self.verdict in ("works", "not run")
-
-    def __str__(self) -> str:
-        return f"{self.verdict}: {self.message}" if self.message else self.verdict
+__all__ = ["Attempts", "Culprit", "Outcome", "Trial"]
+_LONGEST_NOTE = 400
+_MOST_HARD_INPUTS = 4
 
 
 @dataclass(frozen=True)
@@ -59,6 +42,8 @@ Attempts = Iterator[Candidate | Culprit]
 
 
 class Trial:
+    """Routes read it and add notes. Only the verifier teaches it new inputs."""
+
     def __init__(
         self, target: Target, evidence: Evidence, goal: Goal | None = None, tried: list[str] | None = None
     ) -> None:
@@ -67,8 +52,12 @@ class Trial:
         self.goal = goal or Goal()
         self.session = evidence.subject.session
         self.worker = self.session.runtime(target)
-        self.batch = evidence.search
         self.tried = [] if tried is None else tried
+        # The inputs that a candidate must get right, and edge inputs or other sizes that one has got wrong.
+        self.batch = evidence.search
+        self.hard_inputs: list[Arrays] = []
+        # Whether a model is at hand that no fixed shape could improve on.
+        self.has_sound_model = False
         self._deadline = time.monotonic() + limits.SEARCH_SECONDS
 
     def wants(self, format: str) -> bool:
@@ -82,8 +71,26 @@ class Trial:
             self.note(what, str(outcome))
         return outcome
 
+    def judge(self, candidate: Candidate, batch: Batch) -> Outcome:
+        outcome = judge(self.evidence, lambda feeds: candidate.run(self.worker, feeds), batch)
+        is_excused = self.goal.excuses(outcome.message) and "library" not in candidate.run_options
+        return Outcome("not run", outcome.message) if is_excused else outcome
+
+    def learn(self, batch: Batch) -> None:
+        self.batch = batch
+
+    def learn_hard_inputs(self, feeds: Sequence[Arrays]) -> None:
+        fresh = [feed for feed in feeds if not any(feed is known for known in self.hard_inputs)]
+        self.hard_inputs = [*self.hard_inputs, *fresh][:_MOST_HARD_INPUTS]
+
+    def keep_as_fallback(self, is_sound: bool) -> None:
+        """With a model to fall back on, the search for a better one gets less time."""
+        self.has_sound_model |= is_sound
+        seconds = limits.POLISH_SECONDS if is_sound else limits.SEARCH_SECONDS / 2
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+
     def note(self, what: str, result: str) -> None:
-        self.tried.append(f"{what}: {result[:400]}")
+        self.tried.append(f"{what}: {result[:_LONGEST_NOTE]}")
 
     def last_failure(self) -> Culprit:
         return Culprit(self.tried[-1] if self.tried else "there is no route from this format to this target")
@@ -91,26 +98,3 @@ class Trial:
     def check_deadline(self) -> None:
         if time.monotonic() > self._deadline:
             raise Unrepairable(f"the search reached its limit of {limits.SEARCH_SECONDS:.0f} s")
-
-    def judge(self, candidate: Candidate, batch: Batch, rounds: int = 1) -> Outcome:
-        try:
-            results, seconds = candidate.run(self.worker, batch.feeds, rounds)
-        except RuntimeFailure as failure:
-            is_excused = self.goal.excuses(str(failure)) and "library" not in candidate.run_options
-            return Outcome("not run" if is_excused else failure.kind, str(failure))
-        errors, toss_ups, doubt = dict[str, float](), set[int](), None
-        for index, (got, expected) in enumerate(zip(results, batch.expected * rounds, strict=True)):
-            for name in expected.keys() - self.evidence.random_outputs:
-                if got[name].size != expected[name].size:
-                    shapes = f"{show_shape(got[name].shape)}, not {show_shape(expected[name].shape)}"
-                    return Outcome("wrong numbers", f"`{name}` has shape {shapes}", {name: math.inf})
-            found, own_doubt = self.evidence.compare(got, batch.feeds[index % len(batch.feeds)], expected)
-            doubt = doubt or own_doubt
-            if found is None:
-                toss_ups.add(index % len(batch.feeds))
-            errors |= {name: max(error, errors.get(name, 0)) for name, error in (found or {}).items()}
-        worst = max(errors, key=errors.__getitem__, default=None)
-        if worst is not None and errors[worst] > self.evidence.tolerance:
-            size = f"is off by {errors[worst]:.2g} of its range" if errors[worst] < math.inf else "has NaN or infinity"
-            return Outcome("wrong numbers", f"`{worst}` {size}", errors)
-        return Outcome("works", "", errors, statistics.median(seconds), len(toss_ups), doubt)

@@ -14,7 +14,7 @@ from doctor.results import CheckResult, Finding
 
 FORMAT_VERSION = 1
 # A port has these only while a model is being run, to guess its inputs by.
-_UNPUBLISHED = ("usual", "channels", "example")
+_UNPUBLISHED = ("usual", "channels", "example", "is_sequence")
 
 
 def to_json(content: Any) -> str:

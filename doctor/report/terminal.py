@@ -15,6 +15,7 @@ from doctor.results import CheckResult, Comparison, Explanation, Finding, FixRes
 _STYLES = {"ok": "green", "fixed": "green", "predicted-ok": "green", "unverified": "yellow", "warning": "yellow"}
 _OUTLOOKS = {True: " [repairable]", False: " [not repairable]", None: ""}
 _MOST_TRIED = 6
+_MOST_UNREACHED = 3
 
 
 class _Lines(Text):
@@ -39,6 +40,7 @@ def check_report(result: CheckResult, hints: Sequence[str] = ()) -> Text:
         if target.observed:
             worst = f" (error {max(target.errors.values()):.1e})" if target.errors and target.ok else ""
             out.line(brief(target.observed) + worst, "  observed: ", "bold")
+        _limits(out, target.limits, target.unreached)
         out.line()
     _oldest(out, result.targets)
     if options := [word for target in result.targets if target.fix_may_help for word in ("--target", target.target)]:
@@ -61,6 +63,25 @@ def _findings(out: _Lines, alike: list[Finding]) -> None:
         note = f" ({brief(finding.note)})" if finding.note else ""
         outlook = _OUTLOOKS[finding.repairable] if finding.severity == "error" else ""
         out.line(where + brief(finding.message) + note + outlook, "    --> ", "blue")
+
+
+def _limits(out: _Lines, limits: Sequence[str], unreached: Sequence[str]) -> None:
+    for limit in limits:
+        out.line(brief(limit), "  gives up: ", _style("warning"))
+    if unreached:
+        more = f", and {len(unreached) - _MOST_UNREACHED} more" if len(unreached) > _MOST_UNREACHED else ""
+        out.line(brief(", ".join(unreached[:_MOST_UNREACHED]) + more), "  no input had: ", _style("warning"))
+
+
+def _verified(checked: Mapping[str, Any]) -> str:
+    repairs = ", ".join(step["fixer"] for step in checked["reference_repairs"])
+    text = f"matches {checked['reference']}" + (f" (after {repairs})" if repairs else "")
+    text += f" on {checked['samples']} new inputs"
+    text += f" and {count} edge inputs" if (count := checked.get("edge_samples")) else ""
+    text += f", error {max(checked['errors'].values(), default=0):.1e}"
+    if checked.get("tolerance_is_measured"):
+        text += f"; the source's own rounding allows {checked['tolerance']:.2g}"
+    return text + (", and each layer is within a step" if checked.get("layers_checked") else "")
 
 
 def _oldest(out: _Lines, targets: Sequence[TargetCheck]) -> None:
@@ -95,6 +116,8 @@ def fix_report(result: FixResult) -> Text:
         manifest = target.manifest
         out.line(f"  {result.model} for {manifest['runtime']}", target.status, _style(target.status))
         (_failure if target.status == "failed" else _success)(out, target)
+        if kept := manifest.get("kept"):
+            out.line(f"{', '.join(kept)}, from an earlier run", "  kept: ", "bold")
         out.line()
     out.rstrip()
     return out
@@ -109,22 +132,11 @@ def _success(out: _Lines, target: TargetFix) -> None:
             + (f" ({listed(step['nodes'], 1)})" if step["nodes"] else ""),
             "  - ",
         )
-    for limit in manifest["limits"]:
-        out.line(brief(limit), "  gives up: ", _style("warning"))
+    _limits(out, manifest["limits"], checked.get("unreached", ()))
     if checked["doubt"]:
         out.line(brief(checked["doubt"]), "  not verified: ", _style("warning"))
     else:
-        repairs = (
-            f" (after {', '.join(step['fixer'] for step in checked['reference_repairs'])})"
-            if checked["reference_repairs"]
-            else ""
-        )
-        error = max(checked["errors"].values(), default=0)
-        out.line(
-            f"matches {checked['reference']}{repairs} on {checked['samples']} new inputs, error {error:.1e}",
-            "  verified: ",
-            "bold",
-        )
+        out.line(_verified(checked), "  verified: ", "bold")
     if details := manifest.get("quantization"):
         _quantization(out, details, manifest["latency_ms"])
     for port in manifest["inputs"]:

@@ -143,6 +143,9 @@ class Session:
         """A new, empty scratch folder."""
         return Path(tempfile.mkdtemp(dir=self._scratch.name, prefix=""))
 
+    def holds(self, path: Path) -> bool:
+        return path.is_relative_to(self._scratch.name)
+
     def runtime(self, target: Target) -> Worker:
         return self._started(target.home.command(target), target)
 

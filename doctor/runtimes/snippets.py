@@ -42,4 +42,5 @@ def snippets(target: Target, interface: Mapping[str, Any]) -> dict[str, str]:
     states = interface.get("states", [])
     fetched = [port["name"] for port in interface["outputs"]] + [state["next"] for state in states]
     context = {**interface, "inputs": inputs, "states": states, "fetched": list(dict.fromkeys(fetched))}
+    context["settings"] = {port["source"]: port["only_value"] for port in interface["inputs"] if "only_value" in port}
     return {name: _template(path).render(context, target=target) for name, path in target.home.snippets.items()}

@@ -8,6 +8,17 @@ from typing import Any, Callable
 import numpy as np
 
 
+def as_array(value: Any) -> Any:
+    """ZipMap's rows become a matrix, and a sequence its elements end to end, and an absent optional is empty."""
+    if value is None:
+        return np.zeros(0)
+    if not isinstance(value, list):
+        return value
+    if value and isinstance(value[0], dict):
+        return np.array([list(row.values()) for row in value], np.float32)
+    return np.concatenate([np.ravel(item) for item in value] or [np.zeros(0)])
+
+
 def run_all(
     predict: Callable[[dict[str, Any]], list[Any]],
     feeds: list[dict[str, Any]],

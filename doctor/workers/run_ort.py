@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numpy as np
 import onnxruntime
 
-from .calls import run_all
+from .calls import as_array, run_all
 
 
 def version() -> str:
@@ -29,7 +28,7 @@ def run(
     session = (_kept_session if keep else _session)(model, optimise, library)
 
     def predict(feed: dict[str, Any]) -> list[Any]:
-        return [_as_array(value) for value in session.run(outputs, feed)]
+        return [as_array(value) for value in session.run(outputs, feed)]
 
     return run_all(predict, feeds, outputs, states, rounds)
 
@@ -46,16 +45,7 @@ def _session(model: str, optimise: bool, library: str | None) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-_kept_session = functools.lru_cache(maxsize=2)(_session)
-
-
-def _as_array(value: Any) -> Any:
-    """ZipMap's rows become a matrix, and a sequence becomes its elements end to end."""
-    if not isinstance(value, list):
-        return value
-    if value and isinstance(value[0], dict):
-        return np.array([list(row.values()) for row in value], np.float32)
-    return np.concatenate([np.ravel(item) for item in value] or [np.zeros(0)])
+_kept_session = functools.lru_cache(maxsize=None)(_session)
 
 
 def kernels() -> list[dict[str, Any]]:

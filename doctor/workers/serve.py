@@ -10,6 +10,7 @@ import threading
 import time
 import traceback
 
+from . import scripts
 from .messages import receive, send
 
 
@@ -28,7 +29,8 @@ def serve(module_name: str) -> None:
         # This timer needs no GIL, so it also ends a worker that hangs in native code after its parent was killed.
         faulthandler.dump_traceback_later(request["seconds"] + 5, exit=True)
         try:
-            reply = {"result": getattr(module, request["call"])(**request["arguments"])}
+            home = module if hasattr(module, request["call"]) else scripts
+            reply = {"result": getattr(home, request["call"])(**request["arguments"])}
         except Exception as error:
             traceback.print_exc()
             reply = {"error": str(error).strip() or type(error).__name__}

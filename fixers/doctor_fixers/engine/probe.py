@@ -5,13 +5,14 @@ import math
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from doctor import limits
 from doctor.errors import RuntimeFailure
 from doctor.ports import show_shape
-from doctor.proof.agreement import error_between
+from doctor.proof.agreement import error_between, where_defined
 from doctor.proof.trial import Outcome
 from doctor.runtimes.session import Session
 from doctor_fixers.engine.backend import Backend
@@ -31,38 +32,65 @@ def evaluate(session: Session, graph: Graph, known: Known, wanted: Sequence[Valu
     missing = [v for v in dict.fromkeys(wanted) if v.const is None and v not in known and v.dtype is not None]
     if not missing:
         return dict(known)
-    piece = graph.giving(missing)
-    piece = replace(piece, inputs=[value for value in piece.inputs if value in piece.users])
-    results = _run(session, with_standard_operators(piece), {value.name: known[value] for value in piece.inputs})
-    return {**known, **dict(zip(missing, results, strict=True))}
+    evaluator = Evaluator(session, graph.giving(missing), keep=False)
+    try:
+        return {**known, **dict(zip(missing, evaluator(known), strict=True))}
+    finally:
+        evaluator.discard()
 
 
-def _run(session: Session, piece: Graph, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
-    path, names = session.folder() / "model.onnx", save.output_names(piece)
-    opset = save.lowest_opset(piece, _EVALUATION_OPSET)
+class Evaluator:
+    """A graph's outputs for its inputs' values, from ONNX Runtime with its optimiser off. It is loaded once if kept."""
 
-    def before_that_opset(node: Node) -> Results:
-        for lowering in lowerings_for(node) if save.objection(node, opset - 1) else ():
+    def __init__(self, session: Session, graph: Graph, keep: bool = True) -> None:
+        used = [value for value in graph.inputs if value in graph.users]
+        self._graph = with_standard_operators(replace(graph, inputs=used, names=()))
+        self._session, self._keep = session, keep
+        self._path: Path | None = None
+        self.inputs = graph.inputs
+
+    def __call__(self, known: Known) -> list[np.ndarray]:
+        graph, names = self._graph, save.output_names(self._graph)
+        feed = {value.name: known[value] for value in graph.inputs}
+        try:
+            reply = self._session.worker("ort").call(
+                "run", model=str(self._written()), feeds=[feed], outputs=names, optimise=False, keep=self._keep
+            )
+        except RuntimeFailure as failure:
+            # ONNX defines operators by others of its newest opset, which ONNX Runtime gets only a release later.
+            if "is under development" not in str(failure) or (older := _an_opset_older(graph)).nodes == graph.nodes:
+                raise
+            self.discard()
+            self._graph = older
+            return self(known)
+        return [reply["outputs"][0][name] for name in names]
+
+    def discard(self) -> None:
+        if self._path:
+            shutil.rmtree(self._path.parent)
+            self._path = None
+
+    def _written(self) -> Path:
+        if not self._path:
+            path = self._session.folder() / "model.onnx"
+            try:
+                save.save(self._graph, path, save.lowest_opset(self._graph, _EVALUATION_OPSET))
+            except Decline as reason:
+                raise RuntimeFailure(str(reason)) from reason
+            self._path = path
+        return self._path
+
+
+def _an_opset_older(graph: Graph) -> Graph:
+    opset = save.lowest_opset(graph, _EVALUATION_OPSET) - 1
+
+    def rewrite(node: Node) -> Results:
+        for lowering in lowerings_for(node) if save.objection(node, opset) else ():
             with contextlib.suppress(Decline):
                 return lowering.apply(node)
         return None
 
-    try:
-        save.save(piece, path, opset)
-        reply = session.worker("ort").call("run", model=str(path), feeds=[feed], outputs=names, optimise=False)
-    except Decline as reason:
-        raise RuntimeFailure(str(reason)) from reason
-    except RuntimeFailure as failure:
-        # ONNX defines operators by others of its newest opset, which ONNX Runtime gets only a release later.
-        if (
-            "is under development" not in str(failure)
-            or (older := rebuild(piece, before_that_opset)).nodes == piece.nodes
-        ):
-            raise
-        return _run(session, older, feed)
-    finally:
-        shutil.rmtree(path.parent)
-    return [reply["outputs"][0][name] for name in names]
+    return rebuild(graph, rewrite)
 
 
 def isolate(node: Node) -> tuple[Graph, Node]:
@@ -82,8 +110,12 @@ def probe(
     tolerance: float,
     whole: bool = False,
     exact_shapes: bool = True,
+    is_edge: bool = False,
 ) -> Outcome:
-    """The target's verdict on a piece. With no values, only whether it loads."""
+    """The target's verdict on a piece. With no values, only whether it loads.
+
+    On an edge, only the places where the right value is finite count.
+    """
     computed = [position for position, value in enumerate(graph.outputs) if value.const is None]
     if not computed:
         return Outcome("works")
@@ -110,6 +142,7 @@ def probe(
         if got.shape != want.shape and ((exact_shapes and want.ndim > 1) or got.size != want.size):
             message = f"it gives the shape {show_shape(got.shape)}, not {show_shape(want.shape)}"
             return Outcome("wrong numbers", message, {"": math.inf})
+        got, want = where_defined(got, want) if is_edge else (got, want)
         if (error := error_between(got, want)) > max(tolerance, 4e-3 if want.dtype == np.float16 else 0):
-            return Outcome("wrong numbers", f"its result is off by {error:.2g} of its range", {"": error})
+            return Outcome("wrong numbers", f"its result is off by {error:.2g} of its size", {"": error})
     return Outcome("works")

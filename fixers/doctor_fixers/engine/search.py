@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,20 +12,24 @@ from doctor.errors import RuntimeFailure
 from doctor.proof.candidate import Step
 from doctor.proof.trial import Outcome
 from doctor_fixers.engine.backend import Backend
+from doctor_fixers.engine.delicate import COMPARISONS, DELICATE, EDGE_TOLERANCE, edge_values
 from doctor_fixers.engine.probe import Known, evaluate, isolate, probe
 from doctor_fixers.onnx.build import Results, origin, rebuild, remake
-from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Graph, Node
+from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Graph, Node, Value
 from doctor_fixers.onnx.lowering import Lowering, Stage, lowerings_for
 
 log = logging.getLogger("doctor")
 BODIES_REPAIRED = "bodies repaired"
-_MOST_DEPTH = 14
-_MOST_ROUNDS = 40
-# Errors add up along a model, so one node gets a fraction of what the whole may have.
+# How deep lowerings may need other lowerings, and how often a graph is gone through for new kinds of node.
+_MOST_DEPTH, _MOST_ROUNDS = 14, 40
+# Errors add up along a model, so one node gets a fraction of what the whole may have, and a lowering a few times that.
 _NODE_TOLERANCE = 1e-4
 _PIECE_SLACK = 10
+# A few steps of float32.
 STRICT_TOLERANCE = 3e-6
-_MOST_MENDS = 4
+# The lowerings that fail only as a whole and are bisected, and the repairs that each of those may get.
+_MOST_BISECTED, _MOST_MENDS = 2, 4
+# A node that is off by less is kept if nothing is better: the trial of the whole model decides.
 _CLOSE_ENOUGH = 0.02
 
 
@@ -49,6 +53,14 @@ class Stuck(Exception):
 
 
 Plan = Lowering | Failure | None
+
+
+@dataclass(frozen=True)
+class _Case:
+    """One node alone: the values that it is given, if they are known, and those that it should give."""
+
+    inputs: Known | None
+    expected: list[Any]
 
 
 class Search:
@@ -75,12 +87,15 @@ class Search:
         own = [Step(id, summary, tuple(nodes), limit) for (id, summary, limit), nodes in self.applied.items()]
         return own + (self._inner.steps if self._inner else [])
 
-    def settle(self, graph: Graph, known: Known | None) -> Graph:
-        """The graph with only nodes that work alone. `known` has its inputs' values; without, probes only load."""
+    def settle(self, graph: Graph, known: Known | None, edges: Sequence[Known] = ()) -> Graph:
+        """The graph with only nodes that work alone. `known` has its inputs' values; without, probes only load.
+
+        Of the forms that work on those, each node gets the one that is right on most of the `edges`.
+        """
         for _ in range(_MOST_ROUNDS):
             # Lowering these changes what is known about the nodes after them, so they go first.
             for nodes in ([node for node in graph.nodes if _hides_facts(node)], graph.nodes):
-                self._plan_all(graph, nodes, known)
+                self._plan_all(graph, nodes, known, edges)
                 if any(isinstance(self.plans.get(node.signature), Lowering) for node in nodes):
                     graph = self._lower(graph)
                     break
@@ -97,14 +112,15 @@ class Search:
         nodes = list({node.signature: node for node in reversed(graph.nodes)}.values())[::-1]
         known = evaluate(self.backend.session, graph, known, [v for n in nodes for v in (*n.variables, *n.outputs)])
         for node in nodes:
-            piece, _, inputs, expected = _alone(node, known)
+            piece = isolate(node)[0]
+            case = _case(node, piece, known)
             if (
                 not self.backend.objection(node)
-                and not (outcome := probe(self.backend, piece, inputs, expected, 1e-3)).works
+                and not (outcome := probe(self.backend, piece, case.inputs, case.expected, EDGE_TOLERANCE)).works
             ):
                 yield node, outcome
 
-    def _plan_all(self, graph: Graph, nodes: list[Node], known: Known | None) -> None:
+    def _plan_all(self, graph: Graph, nodes: list[Node], known: Known | None, edges: Sequence[Known]) -> None:
         fresh: dict[Any, Node] = {}
         for node in nodes:
             if node.signature not in self.plans:
@@ -112,6 +128,7 @@ class Search:
         if self.probing and known is not None:
             wanted = [value for node in fresh.values() for value in (*node.variables, *node.outputs)]
             known = evaluate(self.backend.session, graph, known, wanted)
+            edges = list(self._evaluated(graph, edges, wanted))
         for signature, node in fresh.items():
             if signature in self._open or len(self._open) > _MOST_DEPTH:
                 raise Stuck(node, Failure(Outcome("refused", "its lowerings lead back to it")))
@@ -119,36 +136,49 @@ class Search:
                 self.check_deadline()
                 self._open.append(signature)
                 try:
-                    self.plans[signature] = self._plan(node, known if self.probing else None)
+                    self.plans[signature] = self._plan(node, known if self.probing else None, edges)
                 finally:
                     self._open.pop()
             if self._open and isinstance(plan := self.plans[signature], Failure) and node.output.is_static:
                 raise Stuck(node, plan)
 
-    def _plan(self, node: Node, known: Known | None) -> Plan:
-        piece, alone, inputs, expected = _alone(node, known)
+    def _evaluated(self, graph: Graph, edges: Sequence[Known], wanted: list[Value]) -> Iterator[Known]:
+        for edge in edges:
+            with contextlib.suppress(RuntimeFailure):
+                yield evaluate(self.backend.session, graph, edge, wanted)
+
+    def _plan(self, node: Node, known: Known | None, edges: Sequence[Known]) -> Plan:
+        piece, alone = isolate(node)
+        case = _case(node, piece, known)
         if reason := self.backend.objection(node):
             outcome = Outcome("refused", reason)
-        elif (
-            not self.probing
-            or self._melts_away(node)
-            or (outcome := probe(self.backend, piece, inputs, expected, self.tolerance)).works
-        ):
+        elif not self.probing or self._melts_away(node):
             return None
+        else:
+            outcome = probe(self.backend, piece, case.inputs, case.expected, self.tolerance)
+        edge_cases = self._edge_cases(node, piece, case, edges)
+        # The forms that work on typical values, each with the number of edge cases that it misses.
+        working: list[tuple[int, Lowering | None]] = []
+        if outcome.works:
+            working.append((self._misses(piece, edge_cases), None))
+            if not working[0][0]:
+                return None
         log.debug("%s%s %s: %s", "  " * len(self._open), node, dict(node.attrs) if not node.bodies else "", outcome)
-        # What is only a little off may do: the trial of the whole model decides.
         near: list[tuple[float, Lowering | None]] = [(error, None) for error in outcome.errors.values()]
         tried, incoherent = [], []
         inside: Stuck | None = None
         for lowering in self.options(node):
+            # Once a form works, only one that knows the operator is likely to do better on its edges.
+            if working and lowering.stage == Stage.RESHAPE:
+                continue
             self._limiting[node.signature] = []
             try:
                 with origin(node.origin):
-                    lowered = self.settle(replace(piece, outputs=lowering.apply(alone)), inputs)
+                    rewritten = replace(piece, outputs=lowering.apply(alone))
+                    lowered = self.settle(rewritten, case.inputs, [each.inputs for each in edge_cases if each.inputs])
             except Decline as reason:
-                tried += (
-                    [f"{lowering.id}: {reason}"] if node.name in lowering.ops and str(reason) != INAPPLICABLE else []
-                )
+                if node.name in lowering.ops and str(reason) != INAPPLICABLE:
+                    tried.append(f"{lowering.id}: {reason}")
                 continue
             except (Stuck, RuntimeFailure) as reason:
                 tried.append(f"{lowering.id}, which needs {reason}")
@@ -156,29 +186,52 @@ class Search:
                 continue
             if not self.probing:
                 return lowering
-            if (result := probe(self.backend, lowered, inputs, expected, _PIECE_SLACK * self.tolerance)).works:
-                return self._shortcut(node, known) or lowering
+            result = probe(self.backend, lowered, case.inputs, case.expected, _PIECE_SLACK * self.tolerance)
+            if result.works:
+                working.append((self._misses(lowered, edge_cases), lowering))
+                if not working[-1][0]:
+                    return self._shortcut(node, piece, alone, case, edge_cases) or lowering
+                continue
             tried.append(f"{lowering.id}: {result}")
             near += [(error, lowering) for error in result.errors.values()]
             incoherent.append((lowering, lowered))
+        if working:
+            return min(working, key=lambda entry: entry[0])[1]
         error, best = min(near, key=lambda entry: entry[0], default=(1.0, None))
         if error < self.close_enough:
             return best
-        mended = next(
-            (lowering for lowering, lowered in incoherent[:2] if self._mends(lowered, inputs, expected)), None
-        )
-        return mended or Failure(outcome, tuple(tried), inside)
+        for lowering, lowered in incoherent[:_MOST_BISECTED]:
+            if self._mends(lowered, case.inputs, case.expected):
+                return lowering
+        return Failure(outcome, tuple(tried), inside)
 
-    def _shortcut(self, node: Node, known: Known | None) -> Lowering | None:
+    def _shortcut(self, node: Node, piece: Graph, alone: Node, case: _Case, edges: list[_Case]) -> Lowering | None:
         """An exact lowering whose own nodes needed a limit has gained nothing, if that limit alone mends the node."""
-        piece, alone, inputs, expected = _alone(node, known)
         needed = self._limiting[node.signature].copy()
         for lowering in (option for option in self.options(node) if option in needed):
             with contextlib.suppress(Decline, Stuck, RuntimeFailure), origin(node.origin):
-                lowered = self.settle(replace(piece, outputs=lowering.apply(alone)), inputs)
-                if probe(self.backend, lowered, inputs, expected, _PIECE_SLACK * self.tolerance).works:
+                lowered = self.settle(replace(piece, outputs=lowering.apply(alone)), case.inputs)
+                outcome = probe(self.backend, lowered, case.inputs, case.expected, _PIECE_SLACK * self.tolerance)
+                if outcome.works and not self._misses(lowered, edges):
                     return lowering
         return None
+
+    def _edge_cases(self, node: Node, piece: Graph, typical: _Case, edges: Sequence[Known]) -> list[_Case]:
+        """What the edge inputs bring the node; and for a delicate one, made-up edge values in the same shapes."""
+        if not typical.inputs:
+            return []
+        cases = [case for edge in edges if (case := _case(node, piece, edge)).inputs]
+        arrays = typical.inputs.items()
+        is_delicate = node.op in (DELICATE if len(self._open) == 1 else COMPARISONS)
+        if is_delicate and all(array.dtype.kind in "bif" for _, array in arrays):
+            made_up = {value: edge_values(a.shape, a.dtype, seed) for seed, (value, a) in enumerate(arrays)}
+            for known in self._evaluated(piece, [made_up], list(piece.outputs)):
+                cases.append(_Case(made_up, [known[value] for value in piece.outputs]))
+        return cases
+
+    def _misses(self, piece: Graph, cases: Sequence[_Case]) -> int:
+        outcomes = (probe(self.backend, piece, c.inputs, c.expected, EDGE_TOLERANCE, is_edge=True) for c in cases)
+        return sum(not outcome.works for outcome in outcomes)
 
     def _mends(self, piece: Graph, inputs: Known | None, expected: list[Any]) -> bool:
         """Whether a lowering whose nodes work alone can be made to work as a whole."""
@@ -252,9 +305,8 @@ def _hides_facts(node: Node) -> bool:
     return bool(node.bodies) or ":" in node.op or not node.variables or loses_shape
 
 
-def _alone(node: Node, known: Known | None) -> tuple[Graph, Node, Known | None, list[Any]]:
-    piece, alone = isolate(node)
+def _case(node: Node, piece: Graph, known: Known | None) -> _Case:
     if known is None or not all(value in known for value in (*node.variables, *node.outputs)):
-        return piece, alone, None, []
+        return _Case(None, [])
     inputs = {new: known[old] for new, old in zip(piece.inputs, node.variables, strict=True)}
-    return piece, alone, inputs, [known[value] for value in node.outputs]
+    return _Case(inputs, [known[value] for value in node.outputs])

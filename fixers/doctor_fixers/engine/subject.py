@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from doctor.errors import Unrepairable
 from doctor.ports import Arrays
 from doctor.proof.candidate import Candidate
+from doctor.proof.decisions import Watch
 from doctor.proof.subject import Subject, Tensor
 from doctor.proof.trial import Attempts, Culprit, Trial
 from doctor_fixers.engine import route
+from doctor_fixers.engine.decisions import DECIDING, varying_values, watch
 from doctor_fixers.engine.probe import evaluate
-from doctor_fixers.onnx.graph import Graph, Value
+from doctor_fixers.onnx.graph import Graph
 
 
 class DraftSubject(Subject):
@@ -52,17 +54,14 @@ class DraftSubject(Subject):
         except Unrepairable as error:
             return Culprit.of(error)
 
+    def watch(self) -> Watch | None:
+        try:
+            return watch(self.draft.graph, self.session) if self.has_operator(DECIDING) else None
+        except Unrepairable:
+            return None
+
     def constant_outputs(self) -> set[str]:
         return constant_outputs(self.draft.graph)
-
-
-def varying_values(graph: Graph) -> set[Value]:
-    """The values that depend on the inputs' content."""
-    varying = set(graph.inputs)
-    for node in graph.nodes:
-        if node.op not in ("Shape", "Size") and varying.intersection(node.operands):
-            varying.update(node.outputs)
-    return varying
 
 
 def constant_outputs(graph: Graph) -> set[str]:

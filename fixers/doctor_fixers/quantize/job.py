@@ -1,8 +1,10 @@
 """One target's quantisation: a float model that is proved, then the fewest float layers that meet the tolerance."""
 
+import math
 import statistics
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from doctor import formats
@@ -10,9 +12,14 @@ from doctor.errors import RuntimeFailure, Unrepairable, UsageError
 from doctor.hints import Hints
 from doctor.jobs.quantization import Loss, Recipe, measure_loss
 from doctor.jobs.repair import repair
+from doctor.ports import Arrays
+from doctor.proof.batch import Batch
 from doctor.proof.candidate import Candidate, Step
-from doctor.proof.evidence import Batch
+from doctor.proof.doubts import doubt_about
 from doctor.proof.goal import Goal
+from doctor.proof.interface import interface_of
+from doctor.proof.judging import Runner
+from doctor.proof.script import Script
 from doctor.proof.subject import open_subject
 from doctor.proof.trial import Culprit, Outcome, Trial
 from doctor.proof.verify import Proof
@@ -24,6 +31,7 @@ from doctor_fixers.quantize.quantizers import Form, OnnxQuantizer, Quantizer, TF
 
 _LEAST_SAMPLES = 6
 _RANGE_SAMPLES = 8
+_MOST_HELD_BYTES = 256 * 2**20
 _LAYERS_REPORTED = 200
 # The search aims below the tolerance, so that the result holds on the samples that it has not seen.
 _MARGINS = (0.9, 0.6, 0.3)
@@ -41,21 +49,55 @@ def _size(candidate: Candidate) -> int:
     return sum(path.stat().st_size for path in candidate.folder.glob(f"{candidate.model}*"))
 
 
+@dataclass(frozen=True)
+class _Measured:
+    losses: dict[str, Loss]
+    seconds: float
+    samples: int
+
+    @property
+    def worst(self) -> float:
+        return max((loss.worst for loss in self.losses.values()), default=math.inf)
+
+
+def _measure(run: Runner, batches: Iterable[Batch]) -> _Measured:
+    got, wanted, seconds, samples = list[Arrays](), list[Arrays](), list[float](), 0
+    for batch in batches:
+        results, own = run(batch.feeds)
+        got, wanted = got + results, wanted + batch.expected * (len(results) // len(batch.feeds))
+        seconds, samples = seconds + own, samples + len(batch.feeds)
+    names = wanted[0] if wanted else ()
+    losses = {name: measure_loss([each[name] for each in got], [each[name] for each in wanted]) for name in names}
+    return _Measured(losses, statistics.median(seconds or [0]), samples)
+
+
 class _Job:
     def __init__(self, trial: Trial, recipe: Recipe) -> None:
         self.trial, self.recipe, evidence = trial, recipe, trial.evidence
         if evidence.no_reference:
             raise Unrepairable(f"the loss cannot be measured, because the source does not run: {evidence.no_reference}")
-        real = evidence.real_samples
-        if recipe.is_calibrated and len(real.feeds) < _LEAST_SAMPLES:
+        count = evidence.supplied_count if evidence.feeds_every_input else 0
+        if recipe.is_calibrated and count < _LEAST_SAMPLES:
             raise UsageError(
                 f"--mode {recipe.mode} is calibrated on real inputs: give {_LEAST_SAMPLES} samples or more with --data"
             )
-        self.is_real = len(real.feeds) >= _LEAST_SAMPLES
-        samples = real if self.is_real else evidence.proof(1) + evidence.proof(2) + evidence.proof(3)
-        self.calibration, self.tuning, self.proof = (
-            Batch(samples.feeds[start::3], samples.expected[start::3]) for start in range(3)
-        )
+        self.is_real = count >= _LEAST_SAMPLES
+        if self.is_real:
+            # A third calibrates and a third tunes, as far as memory allows. All the rest is the proof, and is streamed.
+            step = 3 * math.ceil(count * evidence.feed_bytes / (3 * _MOST_HELD_BYTES))
+            self.calibration, self.tuning = (
+                sum(evidence.stream(range(start, count, step)), Batch([], [])) for start in (0, 1)
+            )
+            self.held_back: Callable[[], Iterator[Batch]] = partial(
+                evidence.stream, [index for index in range(count) if index % step > 1]
+            )
+        else:
+            self.calibration, self.tuning = evidence.proof(1), evidence.proof(2)
+            self.held_back = lambda: iter([evidence.proof(3)])
+        if not (self.calibration.feeds and self.tuning.feeds):
+            raise Unrepairable(
+                "the loss cannot be measured, because the source refuses the inputs or gives NaN for them"
+            )
 
     def run(self) -> tuple[Candidate, Proof] | Culprit:
         trial, recipe = self.trial, self.recipe
@@ -70,15 +112,16 @@ class _Job:
         self.floating, self.float_proof = found
         self.layers: list[Layer] = []
         for candidate, kept in [(convert_aware_graph(trial, recipe), [])] if recipe.input_stats else self._candidates():
-            losses, seconds = self._measure(candidate, self.proof, rounds=2)
-            if (worst := self._worst(losses)) > recipe.allowed_loss:
-                trial.note(
-                    "the samples held back", f"the loss is {worst:.3g}, past the tolerance of {recipe.allowed_loss}"
-                )
+            interface = interface_of(trial.evidence, candidate, [])
+            with Script(trial, candidate, interface) as script:
+                measured = _measure(script.run_twice, self.held_back())
+            if measured.worst > recipe.allowed_loss:
+                loss = f"the loss is {measured.worst:.3g}, past the tolerance of {recipe.allowed_loss}"
+                trial.note("the samples held back", loss)
             elif _size(candidate) > _LARGEST_SHARE * _size(self.floating) and not recipe.keep_float:
                 trial.note("quantisation", "the result is no smaller than the float model")
             else:
-                return self._result(candidate, kept, losses, seconds)
+                return self._result(candidate, kept, measured, interface)
         return trial.last_failure()
 
     def _candidates(self) -> Iterator[tuple[Candidate, list[str]]]:
@@ -112,7 +155,7 @@ class _Job:
                 self.trial.session.progress(f"{self.trial.target.label}: {what}, {len(kept(count))} layers in float")
                 try:
                     candidate = quantizer.write(form, kept(count), self._feeds if self.recipe.is_calibrated else [])
-                    made[count] = candidate, self._worst(self._measure(candidate, self.tuning)[0])
+                    made[count] = candidate, self._tuning_loss(candidate)
                 except RuntimeFailure as failure:
                     made[count] = None, float("inf")
                     self.trial.note(what, str(failure))
@@ -147,24 +190,15 @@ class _Job:
             except (RuntimeFailure, Unrepairable) as error:
                 self.trial.note("measuring each layer's effect", str(error))
 
-    def _measure(self, candidate: Candidate, batch: Batch, rounds: int = 1) -> tuple[dict[str, Loss], float]:
-        results, seconds = candidate.run(self.trial.worker, batch.feeds, rounds)
-        names = batch.expected[0]
-        losses = {
-            name: measure_loss([got[name] for got in results], [want[name] for want in batch.expected * rounds])
-            for name in names
-        }
-        return losses, statistics.median(seconds)
-
-    @staticmethod
-    def _worst(losses: dict[str, Loss]) -> float:
-        return max(loss.worst for loss in losses.values())
+    def _tuning_loss(self, candidate: Candidate) -> float:
+        return _measure(partial(candidate.run, self.trial.worker), [self.tuning]).worst
 
     def _result(
-        self, candidate: Candidate, kept: list[str], losses: dict[str, Loss], seconds: float
+        self, candidate: Candidate, kept: list[str], measured: _Measured, interface: dict[str, Any]
     ) -> tuple[Candidate, Proof]:
-        recipe, evidence = self.recipe, self.trial.evidence
-        float_seconds = self._measure(self.floating, self.proof, rounds=2)[1]
+        recipe, evidence, losses, seconds = self.recipe, self.trial.evidence, measured.losses, measured.seconds
+        with Script(self.trial, self.floating, self.float_proof.interface) as script:
+            float_seconds = _measure(script.run_twice, [self.tuning]).seconds
         errors = {name: loss.worst for name, loss in losses.items()}
         limit = f"{recipe.mode} costs up to {max(errors.values()):.2%} of an output's size"
         limit += "" if self.is_real else ", on generated inputs; measure it on real ones with --data"
@@ -196,13 +230,8 @@ class _Job:
                 for layer in self.layers[:_LAYERS_REPORTED]
             ],
         }
-        doubt = evidence.doubt([self.tuning, self.proof], errors)
-        proof = Proof(
-            Outcome("works", "", errors, seconds),
-            doubt,
-            len(self.proof.feeds),
-            dict(evidence.shapes),
-            tolerance=recipe.allowed_loss,
-            details={"quantization": details},
-        )
+        doubt = doubt_about(evidence, self.calibration.expected + self.tuning.expected, errors)
+        outcome = Outcome("works", "", errors, seconds, tolerance=recipe.allowed_loss)
+        flaws = self.float_proof.flaws
+        proof = Proof(outcome, doubt, measured.samples, interface, flaws=flaws, details={"quantization": details})
         return replace(candidate, steps=(*candidate.steps, step), pinned=True), proof

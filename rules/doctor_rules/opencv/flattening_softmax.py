@@ -6,7 +6,7 @@ from doctor.registry import Problem, rule
 from doctor.targets import Target
 
 
-@rule("CV017", family="onnx", runtimes=["opencv"], fixers=["write-onnx"])
+@rule("CV017", family="onnx", runtimes=["opencv"], predicts_wrong_numbers=True, fixers=["write-onnx"])
 def flattening_softmax(view: OnnxView, target: Target) -> Iterator[Problem]:
     """A Softmax from before opset 13 works on all the axes from its own on, and OpenCV 4 on that axis alone.
 

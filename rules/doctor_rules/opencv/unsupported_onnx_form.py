@@ -21,6 +21,7 @@ _VERBS = {
     "CV005",
     family="onnx",
     runtimes=["opencv"],
+    predicts_wrong_numbers=True,
     fixers=[LOWERINGS, "write-onnx"],
     messages=[
         "Can't create layer",

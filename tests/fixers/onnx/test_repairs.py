@@ -95,7 +95,8 @@ def test_a_model_that_nothing_runs_matches_its_healthy_twin(name, saved, fixed, 
     path = saved(faulty)
     assert not doctor.check(path, ["ort"]).ok
     result = fixed(path, "ort")
-    assert result.manifest["verification"]["reference_repairs"]
+    checked = result.manifest["verification"]
+    assert checked["reference_repairs"] or checked["reference"].startswith("ONNX's reference implementation")
     np.testing.assert_allclose(run_script(result, X)[0], run_ort(healthy, x=X)[0], atol=1e-5)
     assert doctor.check(result.model, ["ort"]).ok
 
@@ -195,10 +196,9 @@ def test_a_dynamically_quantised_lstm(saved, fixed, run_ort, run_script):
     codes = {name: (normal(1, 4, 12, seed=n)[:, : 4 - n] * 60).astype(np.int8) for n, name in enumerate("wr")}
     text = "(float[5,1,4] x) => (float[5,1,1,3] y) { y = com.microsoft.DynamicQuantizeLSTM<hidden_size=3>(x, w, r, , , , , , s, z, s, z) }"
     model, x = build(text, **codes, s=np.float32([0.01]), z=np.int8([0])), normal(5, 1, 4)
-    assert "--tolerance" in fixed(saved(model), "litert", "failed").manifest["failure"]["advice"]
-    np.testing.assert_allclose(
-        run_script(fixed(saved(model), "litert", tolerance=0.05), x)[0], run_ort(model, x=x)[0], atol=0.01
-    )
+    result = fixed(saved(model), "litert")
+    assert result.manifest["verification"]["tolerance_is_measured"]
+    np.testing.assert_allclose(run_script(result, x)[0], run_ort(model, x=x)[0], atol=0.01)
 
 
 @pytest.mark.parametrize("target", ["ort@1.16", "opencv@4.6"])

@@ -114,6 +114,8 @@ class Writer:
 
     def _tensor(self, value: Value, name: str) -> Any:
         shape = value.shape or ()
+        if any(size and size >= 2**31 for size in shape):
+            raise Decline("a TFLite tensor's sizes have 32 bits")
         tensor = _table(schema.TensorT, name=name, type=type_code(value.dtype), hasRank=value.shape is not None)
         tensor.shape = [1 if size is None else size for size in shape]
         if None in shape:

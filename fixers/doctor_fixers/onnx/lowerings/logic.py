@@ -1,9 +1,11 @@
 """Comparisons, boolean operators and Where, in float arithmetic on zeros and ones."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, op
-from doctor_fixers.onnx.graph import Node, constant
+from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import Stage, lowering
 from doctor_fixers.onnx.shaping import as_float, exact_cast, require
 
@@ -12,11 +14,17 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 @lowering("GreaterOrEqual", "LessOrEqual")
 def inclusive_comparison(node: Node) -> Results:
-    """An inclusive comparison as the negation of a strict one."""
+    """An inclusive comparison from a strict one."""
+    if node[0].is_float:
+        # NaN is neither less nor greater, so the negation would be true of it.
+        strict = op.Greater if node.op == "GreaterOrEqual" else op.Less
+        return op.Or(strict(*node.inputs), op.Equal(*node.inputs))
     return op.Not(op.Less(*node.inputs) if node.op == "GreaterOrEqual" else op.Greater(*node.inputs))
 
 
-@lowering("Greater", "Less", "Equal", stage=Stage.GENERIC)
+@lowering(
+    "Greater", "Less", "Equal", stage=Stage.GENERIC, limit="a comparison with NaN, or of two infinities, may be wrong"
+)
 def comparison_by_sign(node: Node) -> Results:
     """A comparison from the sign of the difference."""
     require(node[0].dtype == np.float32)
@@ -49,32 +57,66 @@ def where_with_infinity(node: Node) -> Results:
     return sum(infinities, op.Where(node[0], *finite))
 
 
-@lowering("Where", stage=Stage.GENERIC)
+def _lets_through(what: str) -> Callable[[Node], str | None]:
+    """The limit of a Where in arithmetic, unless both of its operands are known numbers."""
+
+    def limit(node: Node) -> str | None:
+        is_known = all(value.const is not None and np.isfinite(value.const).all() for value in node.operands[1:])
+        return None if is_known else f"Where is computed in arithmetic, so {what} that it does not choose may spoil it"
+
+    return limit
+
+
+@lowering("Where", stage=Stage.GENERIC, limit=_lets_through("a NaN or an infinity"))
 def where_by_products(node: Node) -> Results:
     """Where as a sum of masked operands."""
     require(node[1].dtype == np.float32)
     mask = as_float(node[0])
-    # Infinity times zero is NaN.
-    chosen, other = (v if v.const is None else constant(v.const.clip(-_LARGEST, _LARGEST)) for v in (node[1], node[2]))
-    return mask * chosen + (1 - mask) * other
+    return mask * _finite(node[1]) + (1 - mask) * _finite(node[2])
 
 
-@lowering("Where", stage=Stage.GENERIC)
+def _finite(value: Value) -> Value:
+    """Infinity times zero is NaN."""
+    return value if value.const is None else constant(value.const.clip(-_LARGEST, _LARGEST))
+
+
+def _by_clamps(node: Node, is_bound_first: bool) -> Value:
+    require(node[1].dtype == np.float32)
+    require(all(value.const is None or np.isfinite(value.const).all() for value in node.operands[1:]))
+
+    def masked(value: Value, mask: Value) -> Value:
+        if value.const is not None:
+            return mask * value
+        bound = mask * _LARGEST
+        return op.Max(-bound, op.Min(bound, value)) if is_bound_first else op.Max(op.Min(value, bound), -bound)
+
+    mask = as_float(node[0])
+    return masked(node[1], mask) + masked(node[2], 1 - mask)
+
+
+# ONNX passes a NaN on through Min. OpenCV 4 drops it on one side, which differs by release, so the search tries both.
+@lowering("Where", stage=Stage.GENERIC, limit=_lets_through("in some runtimes a NaN"))
 def where_by_clamps(node: Node) -> Results:
     """Where by clamping the unchosen operand to zero, which infinite values survive."""
-    require(node[1].dtype == np.float32)
-    mask = as_float(node[0])
-    bounds = (mask * _LARGEST, (1 - mask) * _LARGEST)
-    chosen, other = (
-        op.Max(-bound, op.Min(bound, value)) for bound, value in zip(bounds, node.operands[1:], strict=True)
-    )
-    return chosen + other
+    return _by_clamps(node, is_bound_first=True)
+
+
+@lowering("Where", stage=Stage.GENERIC, limit=_lets_through("in some runtimes a NaN"))
+def where_by_swapped_clamps(node: Node) -> Results:
+    """Where by clamping the unchosen operand to zero, with each bound second."""
+    return _by_clamps(node, is_bound_first=False)
 
 
 @lowering("IsNaN")
 def is_nan(node: Node) -> Results:
     """IsNaN as x != x."""
     return op.Not(op.Equal(node[0], node[0]))
+
+
+@lowering("IsNaN")
+def is_unordered(node: Node) -> Results:
+    """IsNaN as being neither above -1 nor below 1."""
+    return op.Not(op.Or(op.Greater(node[0], -1), op.Less(node[0], 1)))
 
 
 @lowering("IsInf")

@@ -17,7 +17,11 @@ def cut(model: onnx.ModelProto, hints: Hints) -> onnx.ModelProto:
     declared = {value.name: value for value in (*graph.input, *graph.output)}
     weights = {tensor.name for tensor in graph.initializer}
     names = [*declared, *(name for node in graph.node for name in node.output)]
-    inputs, outputs = ([resolve(name, names) for name in given] for given in (hints.inputs, hints.outputs))
+    # Data for an input that has a default makes it a real input.
+    defaults = [name for name in hints.data if name in weights and name in declared]
+    inputs, outputs = (
+        [resolve(name, names) for name in given] for given in ([*hints.inputs, *defaults], hints.outputs)
+    )
     pins = {resolve(name, names): content for name, content in hints.pins.items()}
     own_inputs = [value.name for value in graph.input if value.name not in weights]
     if not pins and set(inputs) <= set(own_inputs) and set(outputs) <= {value.name for value in graph.output}:

@@ -1,30 +1,41 @@
 """An ONNX source: ONNX Runtime with its optimiser off is the reference."""
 
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import onnx
 
-from doctor.errors import RuntimeFailure
+from doctor.errors import RuntimeFailure, Unrepairable
 from doctor.formats.onnx import OnnxSource, all_nodes, port_of
 from doctor.formats.onnx_operators import training_switch, uses_batch_statistics
 from doctor.formats.onnx_view import OnnxView
-from doctor.hints import Hints
-from doctor.ports import Arrays, Binding
+from doctor.hints import Hints, Shape
+from doctor.ports import Arrays, Binding, Dims
 from doctor.proof.candidate import Candidate, Step, copy_files
 from doctor.proof.subject import row_by_row
 from doctor.proof.trial import Attempts, Trial
+from doctor.report.text import listed
 from doctor.runtimes.session import Session
 from doctor.targets import parse_target
 from doctor_fixers.engine import route
+from doctor_fixers.engine.audit import audit
+from doctor_fixers.engine.data_sizes import outputs_sized_by_data
+from doctor_fixers.engine.layers import check_layers
 from doctor_fixers.engine.onnx_backend import OnnxBackend
+from doctor_fixers.engine.probe import Evaluator, evaluate
 from doctor_fixers.engine.runnable import make_runnable
+from doctor_fixers.engine.search import Search
 from doctor_fixers.engine.subject import DraftSubject, constant_outputs
-from doctor_fixers.onnx.graph import Graph, schema_of
+from doctor_fixers.onnx.build import rebuild
+from doctor_fixers.onnx.graph import Graph, Value, schema_of
 from doctor_fixers.onnx.load import TRAINING_FIXER, load
 from doctor_fixers.sources.onnx.batch import free_batch
 from doctor_fixers.sources.onnx.cut import cut, resolve
+from doctor_fixers.sources.onnx.reference import MixedReference
+from doctor_fixers.sources.onnx.rounding import rounded_values, twin_of
 
 
 class OnnxSubject(DraftSubject):
@@ -42,6 +53,8 @@ class OnnxSubject(DraftSubject):
         self.outputs = [declared[resolve(name, list(declared))] for name in dict.fromkeys(hints.outputs or declared)]
         self._options = {"library": str(Path(hints.custom_op_library).resolve())} if hints.custom_op_library else {}
         self._row_by_row = False
+        self._mixed: MixedReference | None = None
+        self._is_named = False
 
     def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
         return [self._evaluate(feed) for feed in feeds]
@@ -50,7 +63,10 @@ class OnnxSubject(DraftSubject):
         if self._model is not self.source.model:
             return None
         return replace(
-            self._as_given(), run_options=self._options if trial.target.home.loads_operator_libraries else {}
+            self._as_given(),
+            run_options=self._options if trial.target.home.loads_operator_libraries else {},
+            audit=partial(audit, trial),
+            check_layers=partial(self._check_layers, trial),
         )
 
     def candidates(self, trial: Trial) -> Attempts:
@@ -60,6 +76,60 @@ class OnnxSubject(DraftSubject):
         if self._options and trial.target.home.loads_operator_libraries:
             draft = replace(draft, run_options=self._options)
         yield from route.candidates(trial, lambda pinned: draft)
+
+    @cached_property
+    def operators(self) -> set[str]:
+        return {node.op_type for node in all_nodes(self._model)}
+
+    @property
+    def is_approximate(self) -> bool:
+        is_half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in self._model.graph.initializer)
+        return is_half or super().is_approximate
+
+    @property
+    def sizes_depend_on_data(self) -> bool:
+        # ONNX's Where only selects, and most Ranges only count along an axis.
+        return self.has_operator("^(NonZero|Compress|Unique|NonMaxSuppression)$") or bool(self._sized_by_data)
+
+    def fixed_sizes(self, shapes: Mapping[str, Shape]) -> dict[str, Dims | None]:
+        if not self._sized_by_data:
+            return {}
+        graph = self.draft.graph
+        inputs = [Value(value.dtype, shapes.get(value.name), value.name, value.declared) for value in graph.inputs]
+        outputs = zip(graph.names, rebuild(graph, inputs=inputs).outputs, strict=True)
+        return {name: value.shape for name, value in outputs if name in self._sized_by_data}
+
+    @cached_property
+    def _sized_by_data(self) -> set[str]:
+        try:
+            return outputs_sized_by_data(self.draft.graph)
+        except Unrepairable:
+            return set()
+
+    def twins(self, feeds: list[Arrays]) -> Iterator[list[Arrays]]:
+        with contextlib.suppress(RuntimeFailure, Unrepairable):
+            yield self._reference[0].run(self.session.worker("ort"), feeds, keep=True)[0]
+            if self._twin:
+                names, fed = self.draft.graph.names, self._twin.inputs
+                results = (self._twin({value: feed[value.name] for value in fed}) for feed in feeds)
+                yield [dict(zip(names, outputs, strict=True)) for outputs in results]
+
+    def codes(self, feed: Arrays) -> Arrays:
+        graph = self.draft.graph
+        rounded = rounded_values(graph)
+        known = evaluate(self.session, graph, {value: feed[value.name] for value in graph.inputs}, rounded)
+        return {value.name: known[value] for value in rounded}
+
+    def _check_layers(self, trial: Trial, feed: Arrays) -> str | None:
+        graph = self.draft.graph
+        backend = route.backend_for(trial, graph)
+        settle = Search(backend, probing=False).settle
+        return check_layers(backend, graph, feed, self.codes(feed), trial.batch.expected[0], settle)
+
+    @cached_property
+    def _twin(self) -> Evaluator | None:
+        twin = twin_of(self.draft.graph)
+        return Evaluator(self.session, twin) if twin else None
 
     def time(self, feed: Arrays, calls: int) -> list[float]:
         return self._reference[0].run(self.session.worker("ort"), [feed], calls)[1]
@@ -75,10 +145,20 @@ class OnnxSubject(DraftSubject):
         graph, steps = self._loaded
         if self._model is not self.source.model:
             steps = [Step("cut", "cut the model at the given inputs, outputs and pins"), *steps]
+        if frozen := self._defaults():
+            limit = (
+                f"the model had a default for {listed(frozen)}, which is now built in; name it with --input to feed it"
+            )
+            steps = [*steps, Step("build-in-defaults", "built in the inputs that had a default", tuple(frozen), limit)]
         is_withdrawn = any(not schema_of(node.op) and ":" not in node.op for node in graph.nodes)
         if is_withdrawn or self._reference[0] is not self._original:
             graph, steps = self._runnable[0], [*steps, *self._runnable[1]]
         return route.Draft(graph, tuple(steps))
+
+    def _defaults(self) -> list[str]:
+        """The inputs that have a default. Before IR version 4, every weight had to be listed as an input."""
+        weights = {tensor.name for tensor in self._model.graph.initializer} if self.source.model.ir_version >= 4 else ()
+        return [value.name for value in self._model.graph.input if value.name in weights]
 
     @cached_property
     def _loaded(self) -> tuple[Graph, list[Step]]:
@@ -96,7 +176,13 @@ class OnnxSubject(DraftSubject):
     def _as_given(self) -> Candidate:
         folder = copy_files(self.session, {**self.source.external, "model.onnx": self.source.path})
         inputs = tuple(
-            Binding(port.name, port.name, dtype=port.dtype if port.dtype != "str" else None) for port in self.inputs
+            Binding(
+                port.name,
+                port.name,
+                dtype=port.dtype if port.dtype != "str" else None,
+                sequence=port.is_sequence or None,
+            )
+            for port in self.inputs
         )
         return Candidate(folder, "model.onnx", inputs, tuple(Binding(port.name, port.name) for port in self.outputs))
 
@@ -124,9 +210,35 @@ class OnnxSubject(DraftSubject):
         self.reference_repairs = [*self._loaded[1], *steps, rewritten]
         return backend.candidate(*backend.adapt(graph)), self.reference_repairs
 
+    def _choose_independent(self, feed: Arrays) -> None:
+        """Where ONNX Runtime needed our lowerings, ONNX's own implementation takes their place, if it can."""
+        self._is_named = True
+        if self._reference[0] is self._original or not (lowerings := self._runnable[1]):
+            return
+        graph, lacking = self._loaded[0], {name for step in lowerings for name in step.nodes}
+        operators = listed(sorted({node.name for node in graph.all_nodes() if node.origin in lacking}))
+        mixed = MixedReference(graph, lacking, self.session)
+        try:
+            mixed(feed)
+        except RuntimeFailure:
+            self.framework = f"our own definition of {operators}, with ONNX Runtime for the rest"
+            self.own_definitions = operators
+            return
+        self._mixed, self.framework = (
+            mixed,
+            f"ONNX's reference implementation of {operators}, with ONNX Runtime for the rest",
+        )
+        self.reference_repairs = list(self._loaded[1])
+
     def _evaluate(self, feed: Arrays) -> Arrays:
         def run(feeds: list[Arrays]) -> list[Arrays]:
-            return self._reference[0].run(self.session.worker("ort"), feeds, optimise=False, keep=True)[0]
+            if self._mixed:
+                return list(map(self._mixed, feeds))
+            results = self._reference[0].run(self.session.worker("ort"), feeds, optimise=False, keep=True)[0]
+            if self._is_named:
+                return results
+            self._choose_independent(feeds[0])
+            return run(feeds)
 
         try:
             return run([feed])[0]

@@ -14,9 +14,11 @@ from doctor.formats.tensorflow import TensorFlowSource
 from doctor.hints import Hints
 from doctor.ports import Arrays, Port
 from doctor.proof.candidate import Candidate, copy_files
+from doctor.proof.decisions import Watch
 from doctor.proof.subject import Subject, Tensor
 from doctor.proof.trial import Attempts, Trial
 from doctor.runtimes.session import Session
+from doctor_fixers.sources.tensorflow.decisions import watch
 from doctor_fixers.sources.tensorflow.detection.crops import KEEP_CROPS_INSIDE, UNSTEADY
 from doctor_fixers.sources.tensorflow.frozen.edit import pruned
 from doctor_fixers.sources.tensorflow.frozen.input_sizes import channels_of, resized_to
@@ -124,6 +126,9 @@ class TensorFlowSubject(Subject):
             Tensor(tensor(node.name), node.name, node.op, value, data_inputs(node))
             for node, value in zip(nodes, values, strict=True)
         ]
+
+    def watch(self) -> Watch | None:
+        return watch(self.frozen, self._worker)
 
     def time(self, feed: Arrays, calls: int) -> list[float]:
         return time_frozen(self.frozen, feed, calls, self.session)

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 from fixtures.lowering_checks import EDGES, MASKED, WHOLE, case, check, each_lowering
 
@@ -21,11 +20,6 @@ CASES = [
 ]
 
 
-NOT_EXACT = ("inclusive-comparison", "comparison-by-sign", "where-by-products", "where-by-clamps")
-
-
 @each_lowering(__file__)
-def test_keeps_the_numbers(lowering, request):
-    if lowering.id in NOT_EXACT and not lowering.limit:
-        request.applymarker(pytest.mark.xfail(reason="it is wrong for NaN or infinity, and states no limit"))
+def test_keeps_the_numbers(lowering):
     check(lowering, CASES)

@@ -12,9 +12,11 @@ from doctor.errors import RuntimeFailure, Unrepairable
 from doctor.formats.graphdef.graph import node_of
 from doctor.formats.onnx import read_onnx
 from doctor.ports import Arrays, Port
+from doctor.proof.batch import Batch
 from doctor.proof.candidate import Step
 from doctor.proof.evidence import Evidence
 from doctor.proof.goal import Goal
+from doctor.proof.judging import judge_call
 from doctor.proof.trial import Culprit, Trial
 from doctor.runtimes.session import Session
 from doctor_fixers.engine.backend import backend_class
@@ -181,4 +183,4 @@ class OnnxDrafts:
         got = {
             n: np.asarray(known.get(value, value.const)) for n, value in zip(graph.names, graph.outputs, strict=True)
         }
-        return max((self._evidence.compare(got, feed, expected)[0] or {}).values(), default=0.0)
+        return judge_call(self._evidence, got, Batch([feed], [expected]), 0).error

@@ -12,10 +12,10 @@ from doctor.errors import Unrepairable, contained
 from doctor.formats.graphdef.graph import GraphIndex, data_inputs, node_of
 from doctor.formats.tensorflow_protos import GraphDef
 from doctor.ports import TO_NCHW, Arrays, Binding, Port
-from doctor.proof.agreement import errors_of
 from doctor.proof.candidate import Candidate, Step
 from doctor.proof.evidence import Evidence
 from doctor.proof.trial import Attempts, Culprit, Trial
+from doctor.proof.verify import Proof, Verifier
 from doctor_fixers.engine.route import pinning_step
 from doctor_fixers.onnx.graph import Decline
 from doctor_fixers.onnx.shaping import require
@@ -33,8 +33,6 @@ from doctor_fixers.sources.tensorflow.opencv_route import write_graph
 
 _FILES = {"model": "text-graph/model.pb", "config": "text-graph/graph.pbtxt"}
 _ROLES = ("scores", "boxes", "classes")
-_LEAST_SAMPLES = 3
-_MOST_BATCHES = 3
 
 
 @contextmanager
@@ -64,14 +62,14 @@ class TextGraph:
                 proto, size = self._layers
                 write_graph(proto, folder := self._session.folder(), with_text_graph=True)
                 edges = (self._picture,), (Binding(OUTPUT, OUTPUT),)
-                errors = self._errors(Candidate(folder, "model.pb", *edges, "graph.pbtxt"), trial)
+                proof = self._proof(Candidate(folder, "model.pb", *edges, "graph.pbtxt"), trial)
         except Unrepairable as reason:
             return {"text_graph": {"failure": str(reason)}}, {}
         limits = self._limits("boxes can reach past the picture: clip them to [0, 1], and drop the empty ones")
         if any(step.fixer == KEEP_CROPS_INSIDE for step in self._frozen.steps):
             limits.append("it was compared with TensorFlow's crops kept inside the picture")
         described = {"input": self._picture.to_json(), "size": list(size), "output": OUTPUT}
-        entry = {**_FILES, **described, "limits": limits, "samples": len(errors), "error": max(errors)}
+        entry = {**_FILES, **described, "limits": limits, "samples": proof.samples, "error": proof.outcome.error}
         return {"text_graph": entry}, {name: folder / Path(name).name for name in _FILES.values()}
 
     def candidates(self, trial: Trial) -> Attempts:
@@ -133,25 +131,20 @@ class TextGraph:
         values = self._tracer()([*inner, *outer])
         return float((values[outer[0]] - values[inner[0]]).max()) if outer else 0.0
 
-    def _errors(self, candidate: Candidate, trial: Trial) -> list[float]:
-        """One for each input that has objects."""
-        last, tolerance = self._sites[-1], self._evidence.tolerance
+    def _proof(self, candidate: Candidate, trial: Trial) -> Proof:
+        last, trace = self._sites[-1], self._tracer()
         tensors = {role: port.name for role, port in last.outputs if role in _ROLES}
         require(len(tensors) == len(_ROLES), "it needs the boxes, the scores and the classes among the outputs")
-        trace, errors, toss_ups = self._tracer(), list[float](), 0
-        for feeds in (self._evidence.proof(index).feeds for index in range(_MOST_BATCHES)):
-            for feed, got in zip(feeds, candidate.run(trial.worker, feeds)[0], strict=True):
-                values = trace(tensors.values(), {name: feed[key] for key, name in self._network.inputs.items()})
-                want = {role: values[tensors[role]] for role in _ROLES}
-                found = errors_of(*_comparable(got[OUTPUT].reshape(-1, 7), want, last), tolerance)
-                error = max((found or {}).values(), default=0)
-                require(error <= tolerance, f"its detections are off by {error:.2g} of their range")
-                toss_ups += found is None
-                errors += [error] * bool(found and want["scores"].any())
-            if len(errors) >= max(_LEAST_SAMPLES, 2 * toss_ups):
-                return errors
-        require(toss_ups, "the inputs tried have no objects to check it on; give real ones with --data")
-        raise Decline("a few of its rows differ on too many inputs")
+
+        def detections(feed: Arrays) -> tuple[Arrays, Arrays] | None:
+            [got] = candidate.run(trial.worker, [feed])[0]
+            values = trace(tensors.values(), {name: feed[key] for key, name in self._network.inputs.items()})
+            pair = _comparable(got[OUTPUT].reshape(-1, 7), {role: values[tensors[role]] for role in _ROLES}, last)
+            return pair if any(side["scores"].any() for side in pair) else None
+
+        proof = Verifier(trial).prove_view(detections)
+        require(proof.outcome.works and not proof.doubt, proof.doubt or str(proof.outcome))
+        return proof
 
     def _limits(self, if_clipped_late: str) -> list[str]:
         site = self._sites[-1]

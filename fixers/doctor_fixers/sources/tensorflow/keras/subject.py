@@ -16,9 +16,11 @@ from doctor.hints import Hints
 from doctor.ports import Arrays, Port
 from doctor.proof.candidate import Candidate, Step
 from doctor.proof.data import by_input
+from doctor.proof.decisions import Watch
 from doctor.proof.subject import Subject, Tensor, pinned_array
 from doctor.proof.trial import Attempts, Trial
 from doctor.runtimes.session import Session
+from doctor_fixers.sources.tensorflow.decisions import watch
 from doctor_fixers.sources.tensorflow.frozen.edit import become_const
 from doctor_fixers.sources.tensorflow.frozen.interface import Network
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen, prepare
@@ -78,6 +80,9 @@ class KerasSubject(Subject):
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
         found = self._call("keras_tensors", feed=self._in_order(feed))
         return [Tensor(name, name, kind, value, reads) for name, kind, value, reads in found]
+
+    def watch(self) -> Watch | None:
+        return watch(self._frozen, self._worker)
 
     def time(self, feed: Arrays, calls: int) -> list[float]:
         return time_frozen(self._frozen, feed, calls, self.session)

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from doctor.ports import Arrays
+from doctor.proof.leeway import Leeway
 
 Places = slice | list[int] | np.ndarray
 # A near tie at a cut-off changes a row or two. A fault changes more, or changes some on most inputs.
@@ -27,7 +28,24 @@ def ranking_of(outputs: Arrays) -> str | None:
     return None
 
 
-class Ranking:
+class RankedRows(Leeway):
+    toss_up = "a few ranked rows differ, as they do in a near tie"
+
+    def aligned(self, got: Arrays, want: Arrays, tolerance: float) -> Arrays:
+        return _Ranking(got, want, tolerance).reordered()
+
+    def is_toss_up(self, got: Arrays, want: Arrays, wrong: list[str], tolerance: float) -> bool:
+        return _Ranking(got, want, tolerance).is_toss_up(wrong)
+
+    def may_stay_flat(self, expected: list[Arrays], flat: list[str]) -> list[str]:
+        """Detectors give their counts and classes as floats. While the scores move, those need not."""
+        scores = next(filter(None, map(ranking_of, expected)), None)
+        if not scores or scores in flat:
+            return []
+        return [name for name in flat if expected[0][name].any() and not (expected[0][name] % 1).any()]
+
+
+class _Ranking:
     """The target's outputs beside the reference's, with the same sizes."""
 
     def __init__(self, got: Arrays, want: Arrays, tolerance: float) -> None:

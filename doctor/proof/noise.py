@@ -1,0 +1,65 @@
+"""How far the source differs from itself: by other kernels, or on an input that only rounding tells apart."""
+
+import contextlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from doctor.errors import RuntimeFailure
+from doctor.hints import DEFAULT_TOLERANCE
+from doctor.ports import Arrays
+from doctor.proof.agreement import error_between, where_defined
+from doctor.proof.batch import Batch, Edge
+from doctor.proof.edges import nudged
+from doctor.proof.subject import Subject
+
+# Another runtime is one more twin, met on more inputs than these.
+_MARGIN = 3
+# Past this, a tolerance would let anything through.
+_MOST_TOLERANCE = 0.9
+# Enough to tip some of the first layer's roundings, after which the rest tip by themselves.
+_QUANTISED_NUDGE = 1e-4
+# A few steps of float32. A runtime rounds at every layer and not only at the input, hence the larger margin.
+_NUDGE, _NUDGE_MARGIN, _NUDGES = 1e-6, 8, 4
+_FLOAT16_STEPS = 2 * float(np.finfo(np.float16).eps)
+
+
+def measured_tolerance(subject: Subject, batch: Batch) -> float:
+    """For a quantised or float16 source, which has no one right answer."""
+    rng, twins = np.random.default_rng(0), list(subject.twins(batch.feeds))
+    floats = [{name: a for name, a in feed.items() if a.dtype == np.float32} for feed in batch.feeds]
+    if any(floats):
+        with contextlib.suppress(RuntimeFailure):
+            pairs = zip(batch.feeds, floats, strict=True)
+            twins.append(subject.evaluate([feed | nudged(own, [0], _QUANTISED_NUDGE, rng) for feed, own in pairs]))
+    spreads = [
+        error_between(*where_defined(got[name], want))
+        for twin in twins
+        for got, expected in zip(twin, batch.expected, strict=True)
+        for name, want in expected.items()
+    ]
+    spread = max(filter(np.isfinite, spreads), default=0)
+    steps = [_one_step(want) for expected in batch.expected for want in expected.values()]
+    return float(f"{min(max(_MARGIN * spread, DEFAULT_TOLERANCE, *steps), _MOST_TOLERANCE):.2g}")
+
+
+def _one_step(output: np.ndarray) -> float:
+    """The error of an output that only rounds the other way, with room for the rounding of the figure itself."""
+    if output.dtype in (np.int8, np.uint8) and output.size:
+        return 1.1 / max(np.abs(output.astype(int)).max(), 16)
+    return _FLOAT16_STEPS if output.dtype == np.float16 else 0
+
+
+def is_ill_conditioned(subject: Subject, edge: Edge, expected: Arrays, errors: Mapping[str, float]) -> bool:
+    """Whether a last digit of the input moves the source's own outputs about as far as these errors."""
+    rng, moved = np.random.default_rng(0), dict.fromkeys(errors, 0.0)
+    for _ in range(_NUDGES):
+        try:
+            [outputs] = subject.evaluate([nudged(edge.feed, edge.exact, _NUDGE, rng)])
+        except RuntimeFailure:
+            continue
+        for name in moved:
+            moved[name] = max(moved[name], error_between(*where_defined(outputs[name], expected[name])))
+        if all(error <= _NUDGE_MARGIN * moved[name] for name, error in errors.items()):
+            return True
+    return False
