@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from doctor.registry import import_submodules
-from doctor_fixers.onnx.graph import KEEP, Decline, Graph, Node, Value, constant, schema_of
+from doctor_fixers.onnx.graph import KEEP, SMALL_CONSTANT, Decline, Graph, Node, Value, constant, schema_of
 from doctor_fixers.onnx.infer import RANDOM, fold, infer
 
 Results = Value | Sequence[Value] | None
@@ -67,6 +67,7 @@ def make(
 
         return make_control(node, hinted)
     node.giving(typed := infer(node, count) or hinted)
+    # `infer` cached the signature before the node had outputs.
     vars(node).pop("signature", None)
     if KEEP in tags:
         return list(node.outputs)
@@ -102,10 +103,15 @@ def _as_values(name: str, operands: Sequence[Any]) -> tuple[Value | None, ...]:
         if operand is None or isinstance(operand, Value):
             return operand
         array = np.asarray(operand)
-        natural = np.int64 if kind == "tensor(int64)" else np.float32 if array.dtype == np.float64 else array.dtype
-        return constant(array.astype(tied.get(kind, natural), copy=False))
+        return constant(array.astype(tied.get(kind, _untied_type(kind, array)), copy=False))
 
     return tuple(map(as_value, kinds, operands))
+
+
+def _untied_type(kind: Any, array: np.ndarray) -> Any:
+    if kind == "tensor(int64)":
+        return np.int64
+    return np.float32 if array.dtype == np.float64 else array.dtype
 
 
 class _Operators:
@@ -127,28 +133,35 @@ def inline(
     for node in graph.nodes:
         inputs = tuple(value and new.get(value, value) for value in node.inputs)
         current = node if inputs == node.inputs else replace(node, inputs=inputs).giving(node.outputs)
-        key = None if node.op in RANDOM or node.bodies else (current.signature, tuple(map(_identity, inputs)))
-        if (results := made.get(key)) is None:
-            with origin(node.origin or _origin.get()):
-                rewritten = rewrite(current) if rewrite and (only is None or node in only) else None
-                results = (
-                    as_list(rewritten)
-                    if rewritten is not None
-                    else node.outputs
-                    if current is node
-                    else remake(current)
-                )
-            if key:
-                made[key] = results
-        for old, value in zip(node.outputs, results, strict=False):
+        key = _merging_key(current)
+        if key not in made:
+            may_rewrite = only is None or node in only
+            made[key] = _carry_over(node, current, rewrite if may_rewrite else None)
+        for old, value in zip(node.outputs, made[key], strict=False):
             new[old] = value
             if not value.name and value.node:
                 value.name = old.name
     return [new.get(value, value) for value in graph.outputs]
 
 
+def _carry_over(node: Node, current: Node, rewrite: Rewrite | None) -> Sequence[Value]:
+    """The results of `current`, which is `node` with its new inputs."""
+    with origin(node.origin or _origin.get()):
+        if rewrite and (rewritten := rewrite(current)) is not None:
+            return as_list(rewritten)
+        # New inputs may have other shapes or be constants, so the node is made again.
+        return node.outputs if current is node else remake(current)
+
+
+def _merging_key(node: Node) -> Any:
+    """Equal for nodes that are sure to give the same results. Two random draws are not, and bodies are not compared."""
+    if node.op in RANDOM or node.bodies:
+        return node
+    return node.signature, tuple(map(_identity, node.inputs))
+
+
 def _identity(value: Value | None) -> Any:
-    is_small = value is not None and value.const is not None and value.const.size <= 64
+    is_small = value is not None and value.const is not None and value.const.size <= SMALL_CONSTANT
     return value.array.tobytes() if value and is_small else value
 
 

@@ -24,6 +24,8 @@ EXACT, KEEP = "exact", "keep"
 SUPPRESS, DETECTION_LAYER = "doctor:Suppress", "doctor:DetectionOutput"
 
 
+# A constant of at most this many elements is taken for a parameter, such as axes or sizes, and not for weights.
+SMALL_CONSTANT = 64
 INAPPLICABLE = "it does not apply"
 
 
@@ -224,13 +226,15 @@ class Node:
         return f"{self.name}({', '.join(map(repr, self.operands))})"
 
 
+# Whether a runtime takes these depends on the values of their float constants too.
 _VALUE_SENSITIVE = {"Pow", "Resize", "Clip", "Pad", "Where", "Range", "OneHot", "NonMaxSuppression"}
 
 
 def _describe(value: Value, node: Node) -> tuple[Any, ...]:
+    """Parameters and positions count by their content; weights only by being constant."""
     content: Any = value.const is not None
     if value.const is not None and value.dtype.kind != "O":
-        if value.const.size <= 64 and (not value.is_float or node.op in _VALUE_SENSITIVE):
+        if value.const.size <= SMALL_CONSTANT and (not value.is_float or node.op in _VALUE_SENSITIVE):
             content = value.const.tobytes()
         elif node.op.startswith(("Gather", "Scatter")) and value is node.input(1):
             content = hash(value.const.tobytes())
@@ -242,9 +246,9 @@ def _hashable(attr: Any) -> Any:
         return attr.dtype, attr.shape, attr.tobytes()
     if isinstance(attr, Graph):
         return tuple(node.signature for node in attr.nodes)
-    return (
-        tuple(attr) if isinstance(attr, list | tuple) else attr if isinstance(attr, int | float | str) else repr(attr)
-    )
+    if isinstance(attr, list | tuple):
+        return tuple(attr)
+    return attr if isinstance(attr, int | float | str) else repr(attr)
 
 
 @dataclass(frozen=True, eq=False)

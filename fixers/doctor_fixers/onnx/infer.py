@@ -2,13 +2,14 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 
 from doctor import limits
-from doctor_fixers.onnx.graph import NEWEST, Node, Value, constant, schema_of
+from doctor_fixers.onnx.graph import NEWEST, SMALL_CONSTANT, Node, Value, constant, schema_of
 from doctor_fixers.onnx.protos import node_proto, type_proto, value_of
 
 RANDOM = {
@@ -33,6 +34,10 @@ _NUMPY: dict[str, Any] = {
     "Sqrt": np.sqrt,
     "Where": np.where,
 }
+# The last three are exceptions of ONNX's C++ code, as Python sees them.
+_OBJECTIONS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError, IndexError)
+# A result may always be this many times as large as the constants that it is computed from.
+_FREE_GROWTH = 4
 _MOST_CACHED = 100_000
 _inferred: dict[Any, list[Value]] = {}
 
@@ -42,6 +47,30 @@ def single(node: Node, count: int) -> onnx.NodeProto:
     return node_proto(node.op, inputs, [f"o{index}" for index in range(count)], node.attrs)
 
 
+def _named_operands(node: Node) -> dict[str, Value]:
+    """By the names that `single` gives them."""
+    return {f"i{index}": value for index, value in enumerate(node.inputs) if value}
+
+
+def _small_constants(operands: Mapping[str, Value]) -> dict[str, onnx.TensorProto]:
+    return {
+        name: onnx.numpy_helper.from_array(value.const)
+        for name, value in operands.items()
+        if value.const is not None and value.const.size <= SMALL_CONSTANT
+    }
+
+
+def _inferred_types(
+    schema: onnx.defs.OpSchema, proto: onnx.NodeProto, operands: Mapping[str, Value]
+) -> dict[str, onnx.TypeProto] | None:
+    data = _small_constants(operands)
+    try:
+        types = {name: type_proto(value) for name, value in operands.items()}
+        return onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=_IMPORTS)
+    except _OBJECTIONS:
+        return None
+
+
 def infer(node: Node, count: int) -> list[Value] | None:
     """None for an operator that ONNX does not define. A node that makes no sense gets unknown shapes."""
     if not (schema := schema_of(node.op, _CLASSICAL_OPSET if ":" in node.op else NEWEST) or schema_of(node.op)):
@@ -49,26 +78,11 @@ def infer(node: Node, count: int) -> list[Value] | None:
     key = node.signature, count
     if key in _inferred:
         return _inferred[key]
-    operands = {f"i{index}": value for index, value in enumerate(node.inputs) if value}
-    data = {
-        name: onnx.numpy_helper.from_array(value.const)
-        for name, value in operands.items()
-        if value.const is not None and value.const.size <= 64
-    }
-    proto, found = single(node, count), {}
-    for typed in (operands, {name: Value(value.dtype, None, "", value.declared) for name, value in operands.items()}):
-        try:
-            types = {name: type_proto(value) for name, value in typed.items()}
-            found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=_IMPORTS)
-            break
-        except (
-            onnx.shape_inference.InferenceError,
-            onnx.checker.ValidationError,
-            ValueError,
-            RuntimeError,
-            IndexError,
-        ):
-            data = {}
+    operands, proto = _named_operands(node), single(node, count)
+    found = _inferred_types(schema, proto, operands)
+    if found is None:
+        shapeless = {name: Value(value.dtype, None, "", value.declared) for name, value in operands.items()}
+        found = _inferred_types(schema, proto, shapeless) or {}
     unknown = Value(next((value.dtype for value in node.operands), None), None)
     outputs = [value_of(found[name]) if name in found and found[name].ByteSize() else unknown for name in proto.output]
     if all(value.dtype is not None for value in node.operands):
@@ -78,13 +92,36 @@ def infer(node: Node, count: int) -> list[Value] | None:
     return outputs
 
 
+def fault_of(proto: onnx.NodeProto, operands: Mapping[str, Value], opsets: Mapping[str, int]) -> str | None:
+    """What ONNX finds wrong with the node. It tells a malformed model from a fault in our own code."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict(opsets)
+    name = f"{proto.domain}:{proto.op_type}".lstrip(":")
+    try:
+        if not any(attribute.HasField("g") for attribute in proto.attribute):
+            onnx.checker.check_node(proto, context)
+            if schema := schema_of(name, opsets.get(proto.domain, NEWEST)):
+                types = {key: type_proto(value) for key, value in operands.items()}
+                onnx.shape_inference.infer_node_outputs(schema, proto, types, _small_constants(operands))
+    except _OBJECTIONS as objection:
+        return str(objection).partition("\n")[0]
+    return None
+
+
+def fault_of_node(node: Node) -> str | None:
+    if node.bodies or not schema_of(node.op):
+        return None
+    opsets = {entry.domain: entry.version for entry in _IMPORTS}
+    return fault_of(single(node, len(node.outputs)), _named_operands(node), opsets)
+
+
 def fold(node: Node, outputs: list[Value], most_bytes: int = limits.MAX_FOLDED_BYTES) -> list[Value] | None:
     """The node's results as constants, if ONNX's reference implementation can give them within the limit."""
     if node.op in RANDOM or node.variables or any(value.dtype is None for value in outputs):
         return None
     given = sum(value.array.nbytes for value in node.operands)
     for value in outputs:
-        if value.is_static and math.prod(value.dims) * value.dtype.itemsize > max(most_bytes, 4 * given):
+        if value.is_static and math.prod(value.dims) * value.dtype.itemsize > max(most_bytes, _FREE_GROWTH * given):
             return None
         if not value.is_static and node.op not in ("NonZero", "Compress", "Unique"):
             return None

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from doctor.formats.onnx_operators import BROADCASTING
-from doctor.ports import TO_NCHW, TO_NHWC, Binding
+from doctor.ports import TO_NCHW, TO_NHWC, Binding, Dims
 from doctor_fixers.onnx.build import Results, inline, op, rebuild, remake
 from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
 from doctor_fixers.onnx.shaping import REDUCTIONS, UNARY, inverse, require, reshape, with_rank
 
+# Red, green, blue and alpha.
+_MOST_CHANNELS = 4
+# The transposes between channels-first and channels-last, for one, two and three spatial axes.
 _LAYOUTS = {(0, 2, 1), TO_NCHW, TO_NHWC, (0, 4, 1, 2, 3), (0, 2, 3, 4, 1)}
 
 
@@ -31,32 +34,46 @@ def _cost(graph: Graph) -> int:
 
 
 def _sink(node: Node) -> Results:
-    carriers = node.operands if node.op in (*BROADCASTING, "Concat") else node.operands[:1]
-    perms = [maker.attr("perm") for value in carriers if (maker := value.made_by("Transpose"))]
+    """`node(Transpose(x))` as `Transpose(node(x))`. Axis `a` of the node is axis `perm[a]` of x."""
+    tensors = node.operands if node.op in (*BROADCASTING, "Concat") else node.operands[:1]
+    perms = [maker.attr("perm") for value in tensors if (maker := value.made_by("Transpose"))]
     require(perms and tuple(perms[0] or ()) in _LAYOUTS)
     perm = perms[0]
     if node.op in ("Squeeze", "Unsqueeze", "Reshape"):
         return _through_reshape(node, perm)
-    require(all(value.rank <= len(perm) for value in carriers))
-    inputs: list[Any] = [_before(value, perm) for value in carriers] + list(node.inputs[len(carriers) :])
-    attrs = {}
-    if node.op in ("Concat", "Split") or (node.op == "Softmax" and perm[node.attr("axis")] == len(perm) - 1):
-        attrs["axis"] = perm[node.attr("axis")]
-    elif node.op == "Slice":
-        inputs[3:4] = [np.take(perm, node[3].ints)]
-    elif node.op == "Pad" and not node.input(3):
+    require(all(value.rank <= len(perm) for value in tensors))
+    inputs: list[Any] = [_before(value, perm) for value in tensors] + list(node.inputs[len(tensors) :])
+    if node.op in REDUCTIONS:
+        return _through_reduction(node, inputs[0], perm)
+    return [op.Transpose(value, perm=perm) for value in _on_moved_axes(node, inputs, perm)]
+
+
+def _on_moved_axes(node: Node, inputs: list[Any], perm: Sequence[int]) -> list[Value]:
+    """The node on inputs that are not yet transposed, with the axes that it names changed to match."""
+    if node.op in ("Concat", "Split", "Softmax"):
+        axis = perm[node.attr("axis")]
+        # Old opsets and TFLite have Softmax only on the last axis.
+        require(node.op != "Softmax" or axis == len(perm) - 1)
+        return remake(node, inputs, axis=axis)
+    if node.op == "Slice":
+        inputs[3] = np.take(perm, node[3].ints)
+    elif node.op == "Pad":
+        require(not node.input(3))
         inputs[1] = node[1].array.reshape(2, -1)[:, inverse(perm)].ravel()
-    elif node.op in REDUCTIONS:
-        axes = sorted(perm[axis] for axis in node[1].ints)
-        require(axes)
-        reduced = remake(node, [inputs[0], axes])[0]
-        kept = perm if node.attr("keepdims") else [axis for axis in perm if axis not in axes]
-        return op.Transpose(reduced, perm=[sorted(kept).index(axis) for axis in kept]) if kept else reduced
     elif node.op in ("QuantizeLinear", "DequantizeLinear"):
         require(node[1].size == 1)
-    elif node.op not in (*UNARY, *BROADCASTING):
-        return None
-    return [op.Transpose(value, perm=perm) for value in remake(node, inputs, **attrs)]
+    else:
+        require(node.op in (*UNARY, *BROADCASTING))
+    return remake(node, inputs)
+
+
+def _through_reduction(node: Node, source: Value, perm: Sequence[int]) -> Value:
+    axes = sorted(perm[axis] for axis in node[1].ints)
+    require(axes)
+    reduced = remake(node, [source, axes])[0]
+    kept = perm if node.attr("keepdims") else [axis for axis in perm if axis not in axes]
+    # The axes that remain are numbered again from 0.
+    return op.Transpose(reduced, perm=[sorted(kept).index(axis) for axis in kept]) if kept else reduced
 
 
 def _before(value: Value, perm: Sequence[int]) -> Value:
@@ -77,16 +94,14 @@ def _through_reshape(node: Node, perm: Sequence[int]) -> Results:
 
 def transposed_inputs(graph: Graph, names: Sequence[str], perm: Sequence[int]) -> Graph:
     """The graph for callers that transpose these inputs themselves."""
-    inputs = [
-        Value(value.dtype, tuple(value.shape[axis] for axis in perm), value.name)
-        if value.name in names and value.shape
-        else value
-        for value in graph.inputs
-    ]
-    arguments = [
-        new if new is old else op.Transpose(new, perm=inverse(perm))
-        for new, old in zip(inputs, graph.inputs, strict=True)
-    ]
+    inputs, arguments = [], []
+    for value in graph.inputs:
+        if value.name in names and value.shape:
+            inputs.append(Value(value.dtype, tuple(value.shape[axis] for axis in perm), value.name))
+            arguments.append(op.Transpose(inputs[-1], perm=inverse(perm)))
+        else:
+            inputs.append(value)
+            arguments.append(value)
     return sink_transposes(replace(graph, inputs=inputs, outputs=inline(graph, arguments)))
 
 
@@ -98,16 +113,18 @@ def transposed_outputs(graph: Graph, names: Sequence[str], perm: Sequence[int]) 
 
 
 def picture_inputs(graph: Graph, channel_axis: int) -> list[str]:
-    """Four-axis inputs with at most four channels on that axis, in a graph that convolves."""
-    convolves = any(node.op == "Conv" for node in graph.nodes)
-    return [
-        value.name
-        for value in graph.inputs
-        if convolves
-        and value.shape
-        and value.rank == 4
-        and (value.shape[channel_axis] or 5) <= 4 < (value.shape[2] or 5)
-    ]
+    """The inputs that look like pictures with their channels on that axis, in a graph that convolves."""
+    if not any(node.op == "Conv" for node in graph.nodes):
+        return []
+    return [value.name for value in graph.inputs if _is_picture(value.shape, channel_axis)]
+
+
+def _is_picture(shape: Dims | None, channel_axis: int) -> bool:
+    if shape is None or len(shape) != 4:
+        return False
+    # Axis 2 is a side of the picture in either layout.
+    channels, side = shape[channel_axis], shape[2]
+    return channels is not None and channels <= _MOST_CHANNELS and (side is None or side > _MOST_CHANNELS)
 
 
 def with_transposes(bindings: Sequence[Binding], names: Sequence[str], perm: tuple[int, ...]) -> tuple[Binding, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from doctor import limits
-from doctor.errors import Unrepairable
+from doctor.errors import Unrepairable, internal
 from doctor.formats.onnx import label
 from doctor.formats.onnx_operators import training_switch, uses_batch_statistics
 from doctor.formats.onnx_view import standard
@@ -18,6 +18,7 @@ from doctor.proof.candidate import Step
 from doctor_fixers.onnx.build import make, origin
 from doctor_fixers.onnx.graph import NEWEST, Decline, Graph, Value, constant, schema_of
 from doctor_fixers.onnx.header import header_of
+from doctor_fixers.onnx.infer import fault_of
 from doctor_fixers.onnx.opsets import batched_scan, upgrade
 from doctor_fixers.onnx.protos import value_of
 from doctor_fixers.onnx.types import agreeing_types
@@ -87,8 +88,8 @@ class Loader:
             with origin(label(node)):
                 try:
                     results = self._node(node, scope, references, used)
-                except (Decline, IndexError, KeyError, ValueError, TypeError) as error:
-                    raise Unrepairable(f"this {node.op_type} node is malformed: {error}", label(node)) from error
+                except (Decline, LookupError, TypeError, ValueError) as error:
+                    raise Unrepairable(self._blame(node, scope, error), label(node)) from error
             for name, value in zip(node.output, results, strict=False):
                 scope[name] = value
                 value.name = value.name or name
@@ -96,6 +97,12 @@ class Loader:
         if lost := [value.name for value in graph.output if value.name not in scope]:
             raise Unrepairable(f"nothing produces the output `{lost[0]}`", lost[0])
         return [scope[value.name] for value in graph.output]
+
+    def _blame(self, node: onnx.NodeProto, scope: Scope, error: Exception) -> str:
+        operands = {name: scope[name] for name in node.input if name}
+        if fault := fault_of(node, operands, self._opsets):
+            return f"this {node.op_type} node is malformed: {fault}"
+        return f"this {node.op_type} node cannot be read: {error}" if isinstance(error, Decline) else internal(error)
 
     def _ordered(self, graph: onnx.GraphProto, scope: Scope) -> Iterator[onnx.NodeProto]:
         """The nodes that the outputs need, in file order as far as that works."""

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from doctor.errors import internal
 from doctor.formats.onnx_operators import has_definition
 from doctor.registry import import_submodules
 from doctor_fixers.onnx.build import Rewrite, as_list
 from doctor_fixers.onnx.choices import unknown_choice
 from doctor_fixers.onnx.domains import ANY_DOMAIN, Domains, qualified
 from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Node, Value, defaults_of, schema_of
+from doctor_fixers.onnx.infer import fault_of_node
 
 ANY = "*"
 # A sentence for the user, or a function that gives it for the nodes that it is true of.
@@ -82,9 +84,10 @@ class Lowering:
         attrs = _WatchedAttributes(node.attrs)
         try:
             results = self.rewrite(replace(node, attrs=attrs))
-        except (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError) as error:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             # A branch that is never taken may hold a node whose shapes make no sense.
-            raise Decline(f"the node is malformed: {error}") from error
+            fault = fault_of_node(node)
+            raise Decline(f"the node is malformed: {fault}" if fault else internal(error)) from error
         values = [] if results is None else as_list(results)
         if len(values) < len(node.outputs):
             raise Decline(INAPPLICABLE)

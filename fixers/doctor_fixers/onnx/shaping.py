@@ -20,6 +20,8 @@ REDUCTIONS = tuple(
     f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 )
 _MOST_ELEMENTS = 2**26
+# As the end of a slice: to the end of the axis, whatever its length.
+END = 2**62
 # float32 holds every whole number up to this one.
 LARGEST_WHOLE = 2**24
 # The limit of a lowering that picks values by multiplying the others by zero.

@@ -24,8 +24,15 @@ _FLAGS = (
 _ENOUGH_FORMS = 3
 
 
+def _operand_letter(name: str, constants: set[str]) -> str:
+    """Absent, constant or variable."""
+    if not name:
+        return "-"
+    return "c" if name in constants else "v"
+
+
 def traits_of(node: onnx.NodeProto, view: OnnxView, constants: set[str]) -> list[str]:
-    pattern = "".join("-" if not name else "c" if name in constants else "v" for name in node.input).rstrip("-")
+    pattern = "".join(_operand_letter(name, constants) for name in node.input).rstrip("-")
     traits = [f"operands={''.join(sorted(set(pattern))) if node.op_type == 'Concat' else pattern}"]
     first = view.port(next((name for name in node.input if name and name not in constants), ""))
     if first.dtype:
@@ -66,7 +73,7 @@ def _broadcast(node: onnx.NodeProto, view: OnnxView) -> str | None:
     )
     if len(spans) == 1:
         return "none"
-    return "scalar" if not spans[0] else "channel" if spans[0] == (1,) else "general"
+    return {(): "scalar", (1,): "channel"}.get(spans[0], "general")
 
 
 def judge(forms: Mapping[str, str], traits: list[str]) -> tuple[str, str] | None:

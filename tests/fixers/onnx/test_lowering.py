@@ -9,7 +9,7 @@ import pytest
 from doctor_fixers.onnx.choices import choices_of
 from doctor_fixers.onnx.graph import Decline
 from doctor_fixers.onnx.load import load
-from doctor_fixers.onnx.lowering import ANY, Stage, all_lowerings, lowerings_for
+from doctor_fixers.onnx.lowering import ANY, Lowering, Stage, all_lowerings, lowerings_for
 from fixtures.onnx_models import build, normal
 
 LOWERINGS = {entry.id: entry for entry in all_lowerings()}
@@ -92,3 +92,14 @@ def test_every_file_of_lowerings_has_its_tests():
     modules = {entry.rewrite.__module__.rpartition(".")[2] for entry in all_lowerings()}
     tested = {path.stem.removeprefix("test_") for path in Path(__file__).with_name("lowerings").glob("test_*.py")}
     assert modules <= tested
+
+
+def test_our_own_exception_is_an_internal_error(monkeypatch):
+    monkeypatch.setattr("doctor_fixers.onnx.lowering.internal", lambda error: f"internal {error!r}")
+    with pytest.raises(Decline, match="internal IndexError"):
+        Lowering("faulty", "", lambda node: node.inputs[7]).apply(node_of("Relu(x)"))
+
+
+def test_a_node_that_makes_no_sense_is_malformed():
+    with pytest.raises(Decline, match=r"malformed.*axis"):
+        LOWERINGS["along-rows"].apply(node_of("Softmax<axis=5>(x)"))

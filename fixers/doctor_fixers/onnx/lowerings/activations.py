@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from doctor_fixers.onnx.build import Results, op
 from doctor_fixers.onnx.domains import OPENVINO
 from doctor_fixers.onnx.graph import Node, Value
@@ -115,15 +113,6 @@ def bound_away_from_zero(node: Node) -> Results:
     # The result is at least as large as the bound, so adding the bound back rounds no digit away.
     require((bound.array >= 0).all() if node.op == "Max" else (bound.array <= 0).all())
     return op.Relu(x - bound) + bound if node.op == "Max" else bound - op.Relu(bound - x)
-
-
-@lowering("Max", "Min")
-def bound_by_clip(node: Node) -> Results:
-    """Max or Min with one number as Clip."""
-    x, bound = _value_and_bound(node)
-    require(bound.array.size == 1 and bound.rank <= x.rank)
-    number = bound.array.item()
-    return op.Clip(x, number, np.inf) if node.op == "Max" else op.Clip(x, -np.inf, number)
 
 
 @lowering(

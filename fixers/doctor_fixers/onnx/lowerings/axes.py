@@ -10,6 +10,8 @@ from doctor_fixers.onnx.lowering import Stage, lowering
 from doctor_fixers.onnx.shaping import move_axis, part, require, reshape
 from doctor_fixers.onnx.simplify.movement import slice_ranges
 
+_GROUP = 8
+
 
 def _around(value: Value, axis: int) -> list[int]:
     """Everything before the axis, the axis, and everything after it; as a matrix where nothing comes after."""
@@ -45,8 +47,8 @@ def around_the_axis(node: Node) -> Results:
 @lowering("Concat", stage=Stage.GENERIC)
 def concat_in_groups(node: Node) -> Results:
     """A long Concat in groups."""
-    require(len(node.inputs) > 8)
-    groups = [remake(node, node.inputs[start : start + 8])[0] for start in range(0, len(node.inputs), 8)]
+    require(len(node.inputs) > _GROUP)
+    groups = [remake(node, node.inputs[start : start + _GROUP])[0] for start in range(0, len(node.inputs), _GROUP)]
     return remake(node, groups)
 
 
@@ -54,11 +56,9 @@ def concat_in_groups(node: Node) -> Results:
 def concat_by_padding(node: Node) -> Results:
     """Concat with constants as zero padding and an addition."""
     axis, parts = node.attr("axis"), node.operands
-    [position] = (
-        [index for index, value in enumerate(parts) if value.const is None][:1] if len(node.variables) == 1 else [None]
-    )
-    require(position is not None and sum(value.const is None for value in parts) == 1 and node.output.is_float)
-    assert position is not None
+    variable_at = [index for index, value in enumerate(parts) if value.const is None]
+    require(len(variable_at) == 1 and node.output.is_float)
+    [position] = variable_at
     pads = np.zeros((2, node.output.rank), np.int64)
     pads[:, axis] = [sum(value.dims[axis] for value in side) for side in (parts[:position], parts[position + 1 :])]
     filled = [np.zeros(value.dims, value.dtype) if value.const is None else value.const for value in parts]
@@ -87,7 +87,9 @@ def slice_one_axis(node: Node) -> Results:
 @lowering("Slice")
 def slice_without_steps(node: Node) -> Results:
     """A strided Slice as the first column of a reshape."""
-    [(axis, taken)] = ranges.items() if len(ranges := slice_ranges(node)) == 1 else [(0, range(0))]
+    ranges = slice_ranges(node)
+    require(len(ranges) == 1)
+    [(axis, taken)] = ranges.items()
     require(taken.step > 1)
     value = reshape(node[0], [math.prod(node[0].dims[:axis]), node[0].dims[axis], -1])
     body = part(value, 1, taken.start, taken[-1])

@@ -11,6 +11,8 @@ from doctor_fixers.onnx.graph import Node, constant
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.shaping import item, require, reshape, stack
 
+# Also ends a loop whose body has no nodes.
+_MOST_ROUNDS = 10_000
 _TOO_LONG = f"unrolled, it would be past the limit of {limits.MAX_UNROLLED_NODES:,} nodes"
 
 
@@ -33,7 +35,7 @@ def unroll_loop(node: Node) -> Results:
         if going.const is not None and not going.const:
             break
         has_end = going.const is not None or most is not None
-        require(has_end and turn * len(body.nodes) <= limits.MAX_UNROLLED_NODES and turn < 10_000, _TOO_LONG)
+        require(has_end and turn * len(body.nodes) <= limits.MAX_UNROLLED_NODES and turn < _MOST_ROUNDS, _TOO_LONG)
         again, *results = inline(body, [constant(turn, np.int64), constant(True), *carried, *outer])
         results, row = results[: len(carried)], results[len(carried) :]
         if going.const is None:

@@ -10,12 +10,22 @@ import numpy as np
 from doctor_fixers.onnx.build import Results, make, op, remake
 from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import Stage, lowering
-from doctor_fixers.onnx.shaping import exact_cast, indicator, move_axis, part, per_channel, require, reshape, stack
+from doctor_fixers.onnx.shaping import (
+    LARGEST_WHOLE,
+    exact_cast,
+    indicator,
+    move_axis,
+    part,
+    per_channel,
+    require,
+    reshape,
+    stack,
+)
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 _MOST_TAPS = 512
 _LOWEST = -3e38
-_MOST_POSITIONS = 2**24
+_MOST_GROUPS = 64
 
 
 def geometry(node: Node) -> tuple[list[int], list[int], list[int], list[int]]:
@@ -99,7 +109,7 @@ def avoid_winograd(node: Node) -> Results:
 def group_by_group(node: Node) -> Results:
     """A grouped convolution as one convolution for each group."""
     groups = node.attr("group")
-    require(1 < groups <= 64)
+    require(1 < groups <= _MOST_GROUPS)
     pieces = [
         make("Split", [value], {"axis": axis, "num_outputs": groups}, groups)
         for value, axis in ((node[0], 1), (node[1], 0))
@@ -156,7 +166,7 @@ def pool_by_slices(node: Node) -> Results:
 def pool_with_positions(node: Node) -> Results:
     """MaxPool's positions, as the first in each window that holds its maximum."""
     require(len(node.outputs) == 2 and not node.attr("storage_order") and not node.attr("ceil_mode"))
-    require(node[0].size < _MOST_POSITIONS and node[0].is_float)
+    require(node[0].size < LARGEST_WHOLE and node[0].is_float)
     pads, size = geometry(node)[3], node[0].size
     [largest] = make("MaxPool", [node[0]], node.attrs)
     # Counted from the end, so that the first position is the largest number, and padding is 0.

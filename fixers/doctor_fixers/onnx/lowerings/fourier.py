@@ -36,7 +36,8 @@ def dft_by_product(node: Node) -> Results:
     signal: Value = move_axis(node[0], axis, -2)
     samples, parts = signal.dim(-2), signal.dim(-1)
     to_real = node.attr("inverse") and node.attr("onesided")
-    length = node[1].ints[0] if node.input(1) else 2 * (samples - 1) if to_real else samples
+    whole_length = 2 * (samples - 1) if to_real else samples
+    length = node[1].ints[0] if node.input(1) else whole_length
     if to_real:
         matrix = _as_real(real_from_spectrum(samples, length), parts)[..., :1]
     else:

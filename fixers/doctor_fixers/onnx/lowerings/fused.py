@@ -6,10 +6,10 @@ import numpy as np
 
 from doctor_fixers.onnx.build import Results, make, op
 from doctor_fixers.onnx.domains import MICROSOFT, STANDARD
-from doctor_fixers.onnx.graph import Node, Value
+from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.opsets import upgrade
-from doctor_fixers.onnx.shaping import as_float, move_axis, part, require, reshape
+from doctor_fixers.onnx.shaping import END, as_float, move_axis, part, require, reshape
 
 _ADOPTED_BY_OPSET = 16
 
@@ -56,11 +56,8 @@ def unfuse_attention(node: Node) -> Results:
     batch, _, queries, keys = scores.dims
     if mask:
         require(mask.rank in (2, 3) or mask.dims == [batch])
-        seen: Value = (
-            op.Greater(reshape(mask, [batch, 1]), np.arange(keys)[None] if mask.rank == 1 else 0)
-            if mask.rank == 1
-            else mask
-        )
+        # A mask of one axis holds each row's length.
+        seen = op.Greater(reshape(mask, [batch, 1]), np.arange(keys)[None]) if mask.rank == 1 else mask
         scores = scores + (1 - as_float(reshape(seen, [batch, 1, -1, keys]))) * node.attr("mask_filter_value", -10000.0)
     if node.attr("unidirectional"):
         scores = scores + np.triu(np.full((queries, keys), -1e30), 1)
@@ -93,5 +90,5 @@ def crop(node: Node) -> Results:
     """The withdrawn Crop as Slice."""
     left, top, right, bottom = node.attr("border")
     height, width = node.attr("scale", [0, 0])
-    rows = part(node[0], 2, top, top + height if height else -bottom or 2**62)
-    return part(rows, 3, left, left + width if width else -right or 2**62)
+    rows = part(node[0], 2, top, top + height if height else -bottom or END)
+    return part(rows, 3, left, left + width if width else -right or END)

@@ -5,7 +5,7 @@ import numpy as np
 from doctor_fixers.onnx.build import Results, op, remake
 from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import lowering
-from doctor_fixers.onnx.shaping import part, reshape
+from doctor_fixers.onnx.shaping import END, part, reshape
 
 
 @lowering("Pad")
@@ -17,7 +17,7 @@ def crop_by_slice(node: Node) -> Results:
 
     def cropped(value: Value) -> Value:
         for axis, (before, after) in enumerate(np.minimum(pads, 0).T.tolist()):
-            value = part(value, axis, -before, after or 2**62)
+            value = part(value, axis, -before, after or END)
         return value
 
     def padded(value: Value) -> Value:

@@ -11,6 +11,8 @@ from doctor_fixers.onnx.lowering import Stage, lowering
 from doctor_fixers.onnx.shaping import affordable, item, move_axis, part, require, reshape, stack
 
 _MOST_UNROLLED = 128
+# The number of minors doubles with each row.
+_LARGEST_DETERMINANT = 6
 
 
 def _flipped(value: Value, flip: int = 1) -> Value:
@@ -127,7 +129,7 @@ def _contract(a: Value, left: str, b: Value, right: str, needed: str) -> tuple[V
 def determinant(node: Node) -> Results:
     """A small determinant by expanding along its rows, with each minor computed once."""
     size = node[0].dim(-1)
-    require(size <= 6)
+    require(size <= _LARGEST_DETERMINANT)
     flat = reshape(node[0], [-1, size * size])
     minors: dict[tuple[int, ...], Value] = {}
 

@@ -133,7 +133,9 @@ def running_log_sum(node: Node) -> Results:
     for distance in (2**power for power in range((size - 1).bit_length())):
         others = places + distance if is_reversed else places - distance
         other = op.Gather(value, others.clip(0, size - 1), axis=axis)
-        both = op.Max(value, other) + op.Softplus(-op.Abs(value - other))
+        # Two masked scores are both -inf, and their difference is NaN.
+        gap = op.Where(op.Equal(value, other), 0, op.Abs(value - other))
+        both = op.Max(value, other) + op.Softplus(-gap)
         exists = per_channel(constant((others >= 0) & (others < size)), value.rank, axis)
         value = op.Where(exists, both, value)
     return value
@@ -158,7 +160,9 @@ def nth_element(node: Node) -> Results:
     return item(best, node[0].rank - 1, place) * sign
 
 
-@lowering("HistogramFixedWidth", domain=TENSORFLOW)
+@lowering(
+    "HistogramFixedWidth", domain=TENSORFLOW, limit="a value within rounding of a bin's edge may go to the next bin"
+)
 def histogram(node: Node) -> Results:
     """A histogram as a scatter."""
     values, count = reshape(as_float(node[0]), [-1]), node[2].ints[0]

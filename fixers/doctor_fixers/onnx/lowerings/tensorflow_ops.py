@@ -55,7 +55,7 @@ def select(node: Node) -> Results:
 @lowering("ApproximateEqual", domain=TENSORFLOW)
 def approximately_equal(node: Node) -> Results:
     """ApproximateEqual as a comparison of the difference."""
-    return op.Less(op.Abs(node[0] - node[1]), node.attr("tolerance", 1e-5))
+    return op.LessOrEqual(op.Abs(node[0] - node[1]), node.attr("tolerance", 1e-5))
 
 
 @lowering("ExtractImagePatches", domain=TENSORFLOW)

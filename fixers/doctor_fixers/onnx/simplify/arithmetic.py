@@ -6,6 +6,9 @@ from doctor_fixers.onnx.build import Results, make, op, simplifier
 from doctor_fixers.onnx.graph import EXACT, Node
 from doctor_fixers.onnx.protos import code_of
 
+# Larger constants are weights, and looking through them would only cost time.
+_MOST_SCANNED = 4096
+
 
 @simplifier("Identity")
 def identity(node: Node) -> Results:
@@ -38,7 +41,7 @@ def cast(node: Node) -> Results:
 def neutral_operand(node: Node) -> Results:
     neutral = 0 if node.op in ("Add", "Sub") else 1
     for kept, other in ((node[0], node[1]), (node[1], node[0]))[: 2 if node.op in ("Add", "Mul") else 1]:
-        if other.const is not None and other.const.size <= 4096 and (other.const == neutral).all():
+        if other.const is not None and other.const.size <= _MOST_SCANNED and (other.const == neutral).all():
             is_scalar = other.const.size == 1 and other.rank <= len(kept.shape or ())
             if is_scalar or (kept.is_static and kept.shape == node.output.shape):
                 return kept

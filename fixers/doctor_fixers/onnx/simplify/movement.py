@@ -6,6 +6,8 @@ from doctor_fixers.onnx.build import Results, op, remake, simplifier
 from doctor_fixers.onnx.graph import Decline, Node
 
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+# Exporters write the largest int32 or int64 for "to the end".
+_TO_THE_END = 2**31 - 1
 
 
 @simplifier("Squeeze", "Unsqueeze", "Flatten")
@@ -45,7 +47,9 @@ def same_size(node: Node) -> Results:
 @simplifier("Concat")
 def concat(node: Node) -> Results:
     parts = [part for part in node.operands if not (part.is_static and not part.size)] or node.operands[:1]
-    return parts[0] if len(parts) == 1 else remake(node, parts) if len(parts) < len(node.inputs) else None
+    if len(parts) == 1:
+        return parts[0]
+    return remake(node, parts) if len(parts) < len(node.inputs) else None
 
 
 @simplifier(
@@ -56,7 +60,9 @@ def axis_from_the_front(node: Node) -> Results:
     axis = node.attr("axis")
     if axis is None or (axis >= 0 and "axis" in node.attrs):
         return None
-    return remake(node, axis=axis + node[0].rank if axis < 0 else axis) if axis >= -node[0].rank else None
+    if axis < -node[0].rank:
+        return None
+    return remake(node, axis=axis + node[0].rank if axis < 0 else axis)
 
 
 @simplifier("GatherElements")
@@ -93,7 +99,7 @@ def slice_ranges(node: Node) -> dict[int, range]:
         raise Decline("its bounds make no sense")
     ranges = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        if (start, step) == (0, 1) and end >= 2**31 - 1:
+        if (start, step) == (0, 1) and end >= _TO_THE_END:
             continue
         length = node[0].dim(axis)
         # Going backwards, ONNX clamps a start before the first element to that element; Python gives nothing.
@@ -103,13 +109,20 @@ def slice_ranges(node: Node) -> dict[int, range]:
     return dict(sorted(ranges.items()))
 
 
+def _end_of(taken: range, length: int) -> int:
+    """Just past the last position. Going backwards past the first cannot be -1, which is the last."""
+    if taken.step > 0:
+        return taken[-1] + 1
+    return taken[-1] - 1 if taken[-1] else -length - 1
+
+
 @simplifier("Slice")
 def plain_bounds(node: Node) -> Results:
     if not (ranges := slice_ranges(node)):
         return node[0]
     if not all(ranges.values()):
         return None
-    ends = [r[-1] + 1 if r.step > 0 else r[-1] - 1 if r[-1] else -node[0].dim(axis) - 1 for axis, r in ranges.items()]
+    ends = [_end_of(taken, node[0].dim(axis)) for axis, taken in ranges.items()]
     bounds = [[r.start for r in ranges.values()], ends, list(ranges), [r.step for r in ranges.values()]]
     bounds = bounds[:3] if set(bounds[3]) == {1} else bounds
     given = [value and value.dtype == np.int64 and value.ints for value in node.inputs[1:]]

@@ -8,9 +8,11 @@ from doctor_fixers.onnx.build import Results, op, simplifier
 from doctor_fixers.onnx.graph import Decline, Node, Value, constant
 from doctor_fixers.onnx.simplify.movement import slice_ranges
 
+_MOST_AXES = 16
+
 
 def _entries(value: Value) -> list[int | None]:
-    if value.dtype is None or value.dtype.kind != "i" or value.rank > 1 or value.size > 16:
+    if value.dtype is None or value.dtype.kind != "i" or value.rank > 1 or value.size > _MOST_AXES:
         raise Decline("not a shape vector")
     return [*value.ints] if value.const is not None else list(value.sizes or [None] * value.size)
 

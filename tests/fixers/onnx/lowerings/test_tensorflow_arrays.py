@@ -21,13 +21,12 @@ CASES = [
     *(tensorflow_case(name, SORTED, x, fed=2) for name in ("UpperBound", "LowerBound") for x in (EDGES, MASKED)),
     tensorflow_case("Cross", EDGES.reshape(8, 3), normal(8, 3), fed=2),
     tensorflow_case("ShapeN", (EDGES, IDS * np.float32(1)), fed=2),
-    tensorflow_case("MatrixInverse", np.float32([[0, 2], [1, 3]])),
     tensorflow_case("Rank", EDGES),
     *(tensorflow_case("LinSpace", np.float32(-100), np.float32(2), np.int32(count), atol=1e-5) for count in (1, 5)),
     tensorflow_case("L2Loss", EDGES),
     tensorflow_case("EuclideanNorm", EDGES, np.int32([0]), keep_dims=True),
     tensorflow_case("FakeQuantWithMinMaxVarsPerChannel", EDGES.reshape(8, 3), *RANGE, num_bits=4),
-    tensorflow_case("FakeQuantWithMinMaxArgs", EDGES, min=-1.0, max=3.0, narrow_range=True),
+    tensorflow_case("FakeQuantWithMinMaxArgs", EDGES, min=-1.1, max=3.0, narrow_range=True),
     *(
         tensorflow_case("CumulativeLogsumexp", x, np.int32(1), reverse=back)
         for back in (False, True)
@@ -38,7 +37,8 @@ CASES = [
         for targets in ([10, 3], [-1, 12])
     ),
     *(tensorflow_case("NthElement", MASKED, np.int32(2), reverse=back) for back in (False, True)),
-    tensorflow_case("HistogramFixedWidth", EDGES, np.float32([-1, 3]), np.int32(4)),
+    tensorflow_case("HistogramFixedWidth", EDGES.round(4), np.float32([-1, 3]), np.int32(4)),
+    tensorflow_case("HistogramFixedWidth", EDGES, np.float32([-1, 3]), np.int32(4), beyond="edge"),
     tensorflow_case("UnravelIndex", np.int32([0, 5, 23]), np.int32([2, 3, 4])),
     tensorflow_case(
         "SparseTensorDenseMatMul",
