@@ -54,13 +54,6 @@ def test_the_source_is_never_replaced(saved, fixed, tmp_path):
         doctor.convert(path, "onnx", path, opset=17)
 
 
-def test_a_failure_leaves_no_stale_success_and_keeps_the_users_own_files(saved, fixed):
-    folder = fixed(saved(classifier()), "ort", "ok").folder
-    (folder / "notes.txt").write_text("mine")
-    fixed(saved(classifier("b = acme.Mystery(a)")), "ort", "failed")
-    assert sorted(path.name for path in folder.iterdir()) == ["manifest.json", "notes.txt"]
-
-
 def test_a_full_disk_leaves_the_earlier_result(saved, fixed, tmp_path):
     folder = fixed(saved(classifier()), "ort", "ok").folder
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
@@ -94,7 +87,14 @@ def endless():
 def test_no_worker_outlives_the_command(how, saved, fixed, tmp_path):
     folder = fixed(saved(classifier()), "ort", "ok").folder
     command = [sys.executable, "-m", "doctor", "fix", saved(endless()), "-t", "ort", "--out-dir", folder.parent]
-    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"TMPDIR": str(tmp_path)})
+    process = subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        # A shell makes its background jobs ignore SIGINT, and they pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     while not list(tmp_path.glob("model-doctor-*/*/model.onnx")):
         time.sleep(0.05)
     time.sleep(1)

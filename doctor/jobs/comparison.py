@@ -1,5 +1,6 @@
 """`compare`: two models, or one model in two runtimes, on the same inputs."""
 
+import contextlib
 import json
 import statistics
 from collections.abc import Sequence
@@ -7,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from doctor.errors import Unrepairable, UsageError, contained
+from doctor.errors import RuntimeFailure, Unrepairable, UsageError, contained
 from doctor.formats.reader import format_title
 from doctor.formats.source import Source
-from doctor.hints import Hints
+from doctor.hints import DEFAULT_TOLERANCE, Hints
 from doctor.jobs.divergence import closest_error, first_divergence, first_not_finite, layer_errors, layouts
 from doctor.output import MANIFEST
 from doctor.ports import TO_NCHW, TO_NHWC, Arrays, Binding, Port, show_shape
@@ -22,7 +23,7 @@ from doctor.proof.subject import Subject, Tensor, open_subject
 from doctor.proof.trial import Trial
 from doctor.results import Comparison, Latency, Place
 from doctor.runtimes.session import Session
-from doctor.targets import Target
+from doctor.targets import Target, parse_target
 
 _WARM_UP, _TIMED = 3, 15
 
@@ -105,6 +106,8 @@ def _compare(first: Source, second: Source, hints: Hints, targets: list[Target |
     doubt = doubt_about(evidence, batch.expected, errors) if agree else None
     result = Comparison(a.title, b.title, agree and not doubt, errors, pairs, evidence.tolerance, problem=doubt)
     result = replace(result, latencies=(a.latency(batch.feeds[0]), b.latency(feeds[0])))
+    if agree and evidence.is_measured and max(errors.values()) > DEFAULT_TOLERANCE:
+        return _beneath_the_noise(result, subject, other, b, batch.feeds[0], feeds[0])
     if agree:
         return result
     if other is subject and not has_nans:
@@ -116,6 +119,17 @@ def _compare(first: Source, second: Source, hints: Hints, targets: list[Target |
     return _located(
         result, subject.tensors(batch.feeds[worst]), other.tensors(feeds[worst]), has_nans or np.inf in errors.values()
     )
+
+
+def _beneath_the_noise(
+    result: Comparison, first: Subject, second: Subject, side: _Side, feed: Arrays, own_feed: Arrays
+) -> Comparison:
+    """Quantised models that agree within their rounding may still differ in a layer."""
+    target = side.trial.target if side.trial else parse_target("ort")
+    with contextlib.suppress(RuntimeFailure):
+        if node := second.first_wrong_layer(target, own_feed, first.codes(feed)):
+            return replace(result, ok=False, problem=None, divergence=Place(result.second, node, "", ""))
+    return result
 
 
 def _located(result: Comparison, ours: Sequence[Tensor], theirs: Sequence[Tensor], trace_nan: bool) -> Comparison:

@@ -35,7 +35,8 @@ def _shortfalls(trial: Trial, proof: Proof) -> list[str]:
     outcome = proof.outcome
     is_loose = outcome.toss_ups or (trial.evidence.is_measured and outcome.error > trial.evidence.tolerance / 100)
     doubt = proof.doubt if is_loose and not outcome.doubt and not trial.evidence.random_outputs else None
-    return list(filter(None, (*(flaw.text for flaw in proof.flaws), proof.resize_failure, doubt)))
+    flaws = [flaw.text for flaw in proof.flaws if not (flaw.is_extreme and flaw.is_slight)]
+    return list(filter(None, (*flaws, proof.resize_failure, doubt)))
 
 
 def _badness(proof: Proof) -> tuple[int, ...]:

@@ -24,11 +24,15 @@ class Step:
 
 @dataclass(frozen=True)
 class Flaw:
-    """Where a model that is right on typical inputs goes wrong. One that few users will meet `is_extreme`."""
+    """Where a model that is right on typical inputs goes wrong. One that few users will meet `is_extreme`.
+
+    One that is only a little past the tolerance, as rounding is on unusual values, `is_slight`.
+    """
 
     text: str
     is_extreme: bool = False
     node: str | None = None
+    is_slight: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Candidate:
 
     The verifier asks for two more kinds of evidence where a route can give them. `audit` probes single nodes on edge
     values. `check_layers` holds each layer of an approximate source against the reference on one input, and gives
-    what is wrong, "" if nothing is, or None if it cannot tell.
+    the first wrong one, "" if none is, or None if it cannot tell.
     """
 
     folder: Path

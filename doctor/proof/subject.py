@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from doctor.proof.decisions import Watch
     from doctor.proof.trial import Attempts, Culprit, Trial
     from doctor.runtimes.session import Session
+    from doctor.targets import Target
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,13 @@ class Subject(ABC):
     def codes(self, feed: Arrays) -> Arrays:
         """For an approximate source, the rounded tensors between its layers, by name and as they are stored."""
         return {}
+
+    def first_wrong_layer(self, target: Target, feed: Arrays, codes: Arrays) -> str | None:
+        """The first layer that, in the target, is more than a step from these codes when it is given them.
+
+        "" if there is none, and None if that cannot be told.
+        """
+        return None
 
     def steadied(self, feed: Arrays) -> tuple[Arrays, str] | None:
         """Where the source itself decides something by rounding: its outputs with that settled, and what it is."""

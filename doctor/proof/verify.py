@@ -22,6 +22,8 @@ from doctor.proof.trial import Trial
 # An error this close to the tolerance may cross it on another input, so it earns more samples.
 _CLOSE = 0.25
 _MOST_BATCHES = 5
+# In tolerances.
+_SLIGHT = 10
 _LEAST_SAMPLES, _LEAST_BESIDE_TOSS_UPS = 3, 5
 # A measured tolerance above this could hide a wrong layer, so the layers must be checked one by one.
 _TELLING_TOLERANCE = 0.1
@@ -47,7 +49,7 @@ class Proof:
 
     @property
     def serious_flaws(self) -> list[Flaw]:
-        return [flaw for flaw in self.flaws if not flaw.is_extreme]
+        return [flaw for flaw in self.flaws if not (flaw.is_extreme or flaw.is_slight)]
 
     @property
     def free_sizes(self) -> int:
@@ -143,7 +145,9 @@ class Verifier:
             if outcome and outcome.works:
                 matched.append(expected)
             elif outcome:
-                flaws.append(Flaw(f"on an input with {edge.kind}, {outcome.message}", edge.is_extreme))
+                is_slight = 0 < outcome.error <= _SLIGHT * outcome.tolerance and outcome.error < _TELLING_TOLERANCE
+                text = f"on an input with {edge.kind}, {outcome.message}"
+                flaws.append(Flaw(text, edge.is_extreme, is_slight=is_slight))
                 hard.append(edge)
         self._trial.learn_hard_inputs([edge.feed for edge in sorted(hard, key=lambda edge: edge.is_extreme)])
         return matched, flaws
@@ -180,7 +184,8 @@ class Verifier:
         with contextlib.suppress(RuntimeFailure):
             fault = candidate.check_layers(self._trial.batch.feeds[0]) if candidate.check_layers else None
         if fault:
-            return Proof(Outcome("wrong numbers", fault, proof.outcome.errors))
+            message = f"`{fault}` is more than a step off, even on the reference's own inputs to it"
+            return Proof(Outcome("wrong numbers", message, proof.outcome.errors))
         if fault is None and proof.outcome.error > _TELLING_TOLERANCE:
             doubt = f"rounding moves the source's outputs so far that an error of {proof.outcome.error:.2g} says little"
             return replace(proof, doubt=proof.doubt or doubt)

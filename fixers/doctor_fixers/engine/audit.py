@@ -17,7 +17,7 @@ from doctor.ports import Arrays, Binding
 from doctor.proof.agreement import error_between, where_defined
 from doctor.proof.candidate import Candidate, Flaw
 from doctor.proof.trial import Trial
-from doctor_fixers.engine.delicate import DELICATE, EDGE_TOLERANCE, edge_values
+from doctor_fixers.engine.delicate import DELICATE, EDGE_TOLERANCE, edge_feeds
 
 _SHORT_AXIS = 8
 _MOST_ELEMENTS = 2**18
@@ -32,7 +32,7 @@ def audit(trial: Trial, candidate: Candidate) -> list[Flaw]:
         return []
     view = source.view(Hints())
     nodes = [node for node in view.model.graph.node if node.output and node.output[0] not in view.constants_and_sizes]
-    return [*_suspects(trial, candidate, source, nodes), *_delicate_nodes(trial, source, view, nodes)]
+    return [*_suspects(trial, candidate, source, view, nodes), *_delicate_nodes(trial, source, view, nodes)]
 
 
 def _errors(trial: Trial, candidate: Candidate, feeds: list[Arrays]) -> dict[str, float]:
@@ -47,17 +47,22 @@ def _errors(trial: Trial, candidate: Candidate, feeds: list[Arrays]) -> dict[str
     return errors
 
 
-def _suspects(trial: Trial, candidate: Candidate, source: OnnxSource, nodes: list[onnx.NodeProto]) -> Iterator[Flaw]:
+def _suspects(
+    trial: Trial, candidate: Candidate, source: OnnxSource, view: OnnxView, nodes: list[onnx.NodeProto]
+) -> Iterator[Flaw]:
     """The nodes that a support table says give wrong numbers, each in its place in the model."""
     rules = [rule for rule in select_rules() if rule.predicts_wrong_numbers]
     [check] = predict(source, Hints(), [trial.target], rules)
     named = {name for finding in check.findings for name in finding.nodes}
     if not (suspects := {node.output[0]: node for node in nodes if label(node) in named}):
         return
-    exposed = replace(candidate, folder=trial.session.folder(), outputs=tuple(Binding(n, n) for n in suspects))
-    shutil.copytree(candidate.folder, exposed.folder, dirs_exist_ok=True)
     outputs = {value.name for value in source.model.graph.output}
-    more = onnx.GraphProto(output=[onnx.ValueInfoProto(name=name) for name in suspects if name not in outputs])
+    # OpenCV 4.6 refuses an output with no type.
+    notes = [note for note in view.model.graph.value_info if note.name in suspects and note.name not in outputs]
+    more = onnx.GraphProto(output=notes)
+    shown = [name for name in suspects if name in outputs] + [note.name for note in notes]
+    exposed = replace(candidate, folder=trial.session.folder(), outputs=tuple(Binding(n, n) for n in shown))
+    shutil.copytree(candidate.folder, exposed.folder, dirs_exist_ok=True)
     with (exposed.folder / exposed.model).open("ab") as file:
         # Protobuf merges a message that follows another.
         file.write(onnx.ModelProto(graph=more).SerializeToString())
@@ -76,8 +81,8 @@ def _delicate_nodes(trial: Trial, source: OnnxSource, view: OnnxView, nodes: lis
         if kind in seen or not (shapes := _small_shapes(node, view)):
             continue
         seen.add(kind)
-        feed = {name: edge_values(shapes[name], view.port(name).dtype, seed) for seed, name in enumerate(shapes)}
-        error = max(_errors(trial, _alone(node, feed, source, view, trial), [feed]).values(), default=0)
+        feeds = edge_feeds({name: (shape, view.port(name).dtype) for name, shape in shapes.items()})
+        error = max(_errors(trial, _alone(node, feeds[0], source, view, trial), feeds).values(), default=0)
         if error > max(EDGE_TOLERANCE, trial.evidence.tolerance):
             text = f"{node.op_type} `{label(node)}` is wrong for some zeros, ties or values beyond 30"
             yield Flaw(f"{text}, if they ever reach it", is_extreme=True, node=label(node))

@@ -1,7 +1,8 @@
 """The operators that runtimes tend to get wrong only on some values, and such values."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,12 +21,22 @@ EDGE_TOLERANCE = 1e-3
 # Halves show how it rounds. Past 89, exp overflows float32, and past a gap of 104 it underflows.
 _FLOATS = (0, 0, 0.3, 0.5, 1, 1.5, 2.5, 7, 30, 120)
 # No zero, since an integer division by it ends the process.
-_INTEGERS = (1, 2, 3, 4, 7)
+_INTEGERS = (1, 2, 3, 7, 30, 120)
+_LEAST_VALUES = 60
+
+Key = TypeVar("Key")
 
 
-def edge_values(shape: Shape, dtype: Any, seed: int) -> np.ndarray:
+def edge_feeds(operands: Mapping[Key, tuple[Shape, Any]], most: int = 20) -> list[dict[Key, np.ndarray]]:
+    """For operands of these shapes and types. Small ones need several feeds to meet every value."""
+    rng, size = np.random.default_rng(0), max(math.prod(shape) for shape, _ in operands.values())
+    count = min(math.ceil(_LEAST_VALUES / max(size, 1)), most)
+    return [{key: _edge_values(*form, rng) for key, form in operands.items()} for _ in range(count)]
+
+
+def _edge_values(shape: Shape, dtype: Any, rng: np.random.Generator) -> np.ndarray:
     """Values of both signs from a short list, so that ties come up too."""
-    rng, kind = np.random.default_rng(seed), np.dtype(dtype).kind
+    kind = np.dtype(dtype).kind
     if kind == "b":
         return np.asarray(rng.random(shape) < 0.5)
     sizes = np.array(_FLOATS if kind == "f" else _INTEGERS)

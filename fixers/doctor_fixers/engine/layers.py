@@ -52,7 +52,7 @@ def check_layers(
         if result.size != want.size:
             return None
         if not _is_within_a_step(result.reshape(want.shape), want):
-            return f"`{name}` is more than a step off, even on the reference's own inputs to it"
+            return name
     return ""
 
 

@@ -12,7 +12,7 @@ from doctor.errors import RuntimeFailure
 from doctor.proof.candidate import Step
 from doctor.proof.trial import Outcome
 from doctor_fixers.engine.backend import Backend
-from doctor_fixers.engine.delicate import COMPARISONS, DELICATE, EDGE_TOLERANCE, edge_values
+from doctor_fixers.engine.delicate import COMPARISONS, DELICATE, EDGE_TOLERANCE, edge_feeds
 from doctor_fixers.engine.probe import Known, evaluate, isolate, probe
 from doctor_fixers.onnx.build import Results, origin, rebuild, remake
 from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Graph, Node, Value
@@ -31,6 +31,8 @@ STRICT_TOLERANCE = 3e-6
 _MOST_BISECTED, _MOST_MENDS = 2, 4
 # A node that is off by less is kept if nothing is better: the trial of the whole model decides.
 _CLOSE_ENOUGH = 0.02
+# Each feed of edge values costs two loads.
+_MOST_MADE_UP = 4
 
 
 @dataclass(frozen=True)
@@ -224,9 +226,9 @@ class Search:
         arrays = typical.inputs.items()
         is_delicate = node.op in (DELICATE if len(self._open) == 1 else COMPARISONS)
         if is_delicate and all(array.dtype.kind in "bif" for _, array in arrays):
-            made_up = {value: edge_values(a.shape, a.dtype, seed) for seed, (value, a) in enumerate(arrays)}
-            for known in self._evaluated(piece, [made_up], list(piece.outputs)):
-                cases.append(_Case(made_up, [known[value] for value in piece.outputs]))
+            made_up = edge_feeds({value: (array.shape, array.dtype) for value, array in arrays}, _MOST_MADE_UP)
+            for known in self._evaluated(piece, made_up, list(piece.outputs)):
+                cases.append(_Case(known, [known[value] for value in piece.outputs]))
         return cases
 
     def _misses(self, piece: Graph, cases: Sequence[_Case]) -> int:

@@ -10,9 +10,13 @@ from doctor.proof.candidate import Candidate
 from doctor.proof.decisions import Watch
 from doctor.proof.subject import Subject, Tensor
 from doctor.proof.trial import Attempts, Culprit, Trial
+from doctor.targets import Target
 from doctor_fixers.engine import route
+from doctor_fixers.engine.backend import backend_class
 from doctor_fixers.engine.decisions import DECIDING, varying_values, watch
+from doctor_fixers.engine.layers import check_layers
 from doctor_fixers.engine.probe import evaluate
+from doctor_fixers.engine.search import Search
 from doctor_fixers.onnx.graph import Graph
 
 
@@ -59,6 +63,11 @@ class DraftSubject(Subject):
             return watch(self.draft.graph, self.session) if self.has_operator(DECIDING) else None
         except Unrepairable:
             return None
+
+    def first_wrong_layer(self, target: Target, feed: Arrays, codes: Arrays) -> str | None:
+        graph = self.draft.graph
+        backend = backend_class(target)(target, self.session, graph.opsets.get("", 0))
+        return check_layers(backend, graph, feed, codes, {}, Search(backend, probing=False).settle)
 
     def constant_outputs(self) -> set[str]:
         return constant_outputs(self.draft.graph)

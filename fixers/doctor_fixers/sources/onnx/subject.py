@@ -23,11 +23,9 @@ from doctor.targets import parse_target
 from doctor_fixers.engine import route
 from doctor_fixers.engine.audit import audit
 from doctor_fixers.engine.data_sizes import outputs_sized_by_data
-from doctor_fixers.engine.layers import check_layers
 from doctor_fixers.engine.onnx_backend import OnnxBackend
 from doctor_fixers.engine.probe import Evaluator, evaluate
 from doctor_fixers.engine.runnable import make_runnable
-from doctor_fixers.engine.search import Search
 from doctor_fixers.engine.subject import DraftSubject, constant_outputs
 from doctor_fixers.onnx.build import rebuild
 from doctor_fixers.onnx.graph import Graph, Value, schema_of
@@ -66,7 +64,7 @@ class OnnxSubject(DraftSubject):
             self._as_given(),
             run_options=self._options if trial.target.home.loads_operator_libraries else {},
             audit=partial(audit, trial),
-            check_layers=partial(self._check_layers, trial),
+            check_layers=lambda feed: self.first_wrong_layer(trial.target, feed, self.codes(feed)),
         )
 
     def candidates(self, trial: Trial) -> Attempts:
@@ -119,12 +117,6 @@ class OnnxSubject(DraftSubject):
         rounded = rounded_values(graph)
         known = evaluate(self.session, graph, {value: feed[value.name] for value in graph.inputs}, rounded)
         return {value.name: known[value] for value in rounded}
-
-    def _check_layers(self, trial: Trial, feed: Arrays) -> str | None:
-        graph = self.draft.graph
-        backend = route.backend_for(trial, graph)
-        settle = Search(backend, probing=False).settle
-        return check_layers(backend, graph, feed, self.codes(feed), trial.batch.expected[0], settle)
 
     @cached_property
     def _twin(self) -> Evaluator | None:

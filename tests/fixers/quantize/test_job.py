@@ -100,3 +100,13 @@ def test_a_loss_larger_than_the_signal_is_unverified(quantized):
     """Beside its offset the output barely moves, so a constant would be within the tolerance too."""
     model = build(f"(float[N,3,8,10] x) => (y) {{ {BODY} y = Add(g, offset) }}", **WEIGHTS, offset=np.float32(1e5))
     assert quantized("int8", "ort", model).status == "unverified"
+
+
+def test_a_mask_does_not_hide_a_ruined_policy(saved, tmp_path):
+    """Rounded to steps of 40, the legal actions all look alike."""
+    text = "(float[N,16] x) => (y) { l = MatMul(x, w) y = Add(l, illegal) }"
+    model = build(text, w=normal(16, 600), illegal=np.float32(np.arange(600) % 3 == 0) * -1e4)
+    [result] = doctor.quantize(
+        saved(model), "int8", ["ort"], out_dir=tmp_path / "out", data={"x": normal(90, 16)}
+    ).targets
+    assert not result.ok or result.manifest["quantization"]["outputs"]["y"]["top1_agreement"] > 0.8

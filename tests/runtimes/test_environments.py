@@ -7,7 +7,7 @@ import pytest
 import doctor
 from doctor.runtimes.environments import python_for
 from doctor.targets import parse_target
-from fixtures.onnx_models import classifier
+from fixtures.onnx_models import build, classifier
 
 
 def test_two_runs_that_start_together_install_once(saved, cli, tmp_path):
@@ -44,3 +44,28 @@ doctor.check("fixtures/example/model.pb", static=True)
 assert not {"tensorflow", "cv2", "onnxruntime", "ai_edge_litert.interpreter"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_cached_release_ignores_another_on_the_path(saved, cli):
+    site = next(python_for(parse_target("opencv@4.14"), print).parent.parent.glob("lib/*/site-packages"))
+    path = saved(build("(float[2,6] x) => (y) { y = Gelu(x) }", 20))
+    assert cli("check", path, "-t", "opencv@4.6", PYTHONPATH=str(site)).stdout.startswith("broken")
+    done = cli("check", path, "-t", "opencv", PYTHONPATH=str(site))
+    assert done.returncode == 2 and "imports release 4.14" in done.stderr
+
+
+def test_a_runtime_that_does_not_import_is_no_fault_of_the_model(saved, cli, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    (site / "cv2.py").write_text("raise ImportError('libGL.so.1 is missing')")
+    done = cli("fix", saved(classifier()), "-t", "opencv", PYTHONPATH=str(site))
+    assert done.returncode == 2 and "cannot import OpenCV" in done.stderr and "libGL" in done.stderr
+
+
+def test_a_project_around_the_cache_cannot_change_the_release(saved, cli, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.uv]\noverride-dependencies = ["opencv-python-headless==4.14.*"]\n')
+    done = cli("check", saved(classifier()), "-t", "opencv@4.6", MODEL_DOCTOR_CACHE=str(tmp_path / "cache"))
+    assert done.returncode == 0
+
+
+def test_a_major_version_means_its_newest_release():
+    assert parse_target("opencv@4").version == (4, 14)

@@ -85,3 +85,39 @@ def test_a_second_size_keeps_the_channels(tmp_path, fixed):
 
     (path := tmp_path / "model.pb").write_bytes(graphs.graph_def(upscaler).SerializeToString())
     assert not fixed(path, "ort").manifest["limits"]
+
+
+@pytest.mark.parametrize(
+    ("name", "grey"), [("a.png", np.uint16(13107)), ("a.tiff", np.uint16(13107)), ("a.tif", np.float32(0.2))]
+)
+def test_deep_pictures_keep_their_brightness(name, grey, subject, tmp_path):
+    Image.fromarray(np.full((8, 10), grey)).save(tmp_path / name)
+    hints = {"data": {"": tmp_path / name}, "channels": "rgb", "mean": {"": [0]}, "std": {"": [255]}}
+    np.testing.assert_allclose(load_samples(subject(classifier(), **hints))["x"][0], 0.2, atol=1e-6)
+
+
+def test_a_folder_as_people_keep_it(subject, tmp_path, caplog):
+    for name in ("cats/a.jfif", "dogs/b.JPG"):
+        (path := tmp_path / "photos" / name).parent.mkdir(parents=True)
+        Image.new("RGB", (10, 8)).save(path, "JPEG")
+    for name in ("cats/._a.png", "labels.txt"):
+        (tmp_path / "photos" / name).write_bytes(b"\0\5")
+    hints = {"data": {"": tmp_path / "photos"}, "channels": "rgb", "mean": {"": [0]}, "std": {"": [255]}}
+    assert len(list(load_samples(subject(classifier(), **hints))["x"])) == 2
+    assert "neither arrays nor pictures" in caplog.text
+
+
+def test_a_folder_of_archives_feeds_inputs_by_name(subject, tmp_path):
+    (folder := tmp_path / "sentences").mkdir()
+    for length in (3, 5):
+        np.savez(folder / f"{length}.npz", a=normal(1, length), b=normal(1, length, seed=1))
+    samples = load_samples(subject(build("(float[1,N] a, float[1,N] b) => (y) { y = Sub(a, b) }"), data={"": folder}))
+    np.testing.assert_array_equal(samples["b"][1], normal(1, 5, seed=1))
+
+
+def test_every_sample_is_run(saved, fixed):
+    """OpenCV 4 holds integers as float32, which only the last of 100 samples shows."""
+    model, ids = build("(int64[1,4] x) => (y) { y = Identity(x) }"), np.arange(400).reshape(100, 1, 4)
+    assert fixed(saved(model), "ort", "ok", data={"x": ids}).manifest["verification"]["samples"] >= 99
+    ids[-1] += 2**40
+    assert doctor.check(saved(model), ["opencv@4.14"], data={"x": ids}).targets[0].verdict == "broken"
