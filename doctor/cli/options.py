@@ -57,7 +57,7 @@ def _shared(
     ] = None,
     pin: Annotated[Many, Option(metavar="NAME=JSON", help="Replace an input with a constant.")] = None,
     tolerance: Annotated[
-        float | None, Option(help="The largest error, as a share of an output's size. [default: 0.001]")
+        float | None, Option(help="The largest error, as a share of an output's size. [default: 0.001, or measured]")
     ] = None,
     mean: Annotated[Many, Option(metavar="[NAME=]X[,X,X]", help="Subtract this from the data.")] = None,
     std: Annotated[Many, Option(metavar="[NAME=]X[,X,X]", help="Then divide by this.")] = None,

@@ -94,7 +94,7 @@ def test_a_wrong_node_that_the_outputs_hide_is_found(saved, fixed):
 
 
 def test_an_odd_size_that_is_wrong_is_not_called_free(saved, fixed):
-    text = '(float[N,3,H,W] x) => (y) { y = Resize<mode="linear">(x, , half) }'
+    text = '(float[N,3,H,W] x) => (y) { y = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(x, , half) }'
     model = build(text, half=np.float32([1, 1, 0.5, 0.5]))
     manifest = fixed(saved(model), "opencv@4.14", "ok").manifest
     assert manifest["inputs"][0]["source_shape"] == [None, 3, 224, 224] and "right only at" in manifest["limits"][0]

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -46,8 +47,10 @@ assert not {"tensorflow", "cv2", "onnxruntime", "ai_edge_litert.interpreter"} & 
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_a_cached_release_ignores_another_on_the_path(saved, cli):
-    site = next(python_for(parse_target("opencv@4.14"), print).parent.parent.glob("lib/*/site-packages"))
+def test_a_cached_release_ignores_another_on_the_path(saved, cli, tmp_path):
+    newer = next(python_for(parse_target("opencv@4.14"), print).parent.parent.glob("lib/*/site-packages"))
+    # As a build from source is: importable, and with no record of its release.
+    site = shutil.copytree(newer, tmp_path / "site", ignore=shutil.ignore_patterns("*.dist-info", "numpy*"))
     path = saved(build("(float[2,6] x) => (y) { y = Gelu(x) }", 20))
     assert cli("check", path, "-t", "opencv@4.6", PYTHONPATH=str(site)).stdout.startswith("broken")
     done = cli("check", path, "-t", "opencv", PYTHONPATH=str(site))
