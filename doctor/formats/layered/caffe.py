@@ -39,7 +39,6 @@ _IGNORED: dict[str, dict[str, Any]] = {
     "Interp": {"pad_beg": 0, "pad_end": 0, "shrink_factor": 1},
     "LRN": {"k": 1},
     "Log": {"base": -1, "scale": 1, "shift": 0},
-    "Pooling": {"round_mode": "CEIL"},
     "PriorBox": {"img_size": 0, "img_h": 0, "img_w": 0},
     "Slice": {"slice_dim": 1},
 }
@@ -85,7 +84,7 @@ def _read(path: Path, weights: Path, config: Path, hints: Hints) -> CaffeSource:
     inner = {name: list(shape) if shape else None for name, shape in cuts.items() if name not in shapes}
     read = {name for layer in layers for name in layer.inputs}
     inputs = {name: shape for name, shape in (shapes | inner).items() if name in read}
-    if len(layers) < len(wiring.layers) and (inner or any(layer.kind not in KINDS for layer in wiring.layers)):
+    if len(layers) < len(wiring.layers):
         edits.append("cut it at the given inputs and outputs")
     if edits:
         text = caffe_text.text_of(inputs, list(wiring.messages_of(layers)))
@@ -105,9 +104,9 @@ def _for_opencv(net: Message) -> tuple[list[Message], dict[str, Any], list[str]]
         edits.append("kept only the layers for inference")
         if loaded:
             edits.append("made the loader an input, so that its mean, scale and crop are left to the caller")
-    completed = [caffe_text.with_defaults(layer) for layer in layers]
+    completed = [caffe_text.in_opencv_terms(caffe_text.with_defaults(layer)) for layer in layers]
     if completed != layers:
-        edits.append("spelt out defaults of Caffe's that OpenCV lacks")
+        edits.append("put some settings in the only form that OpenCV reads")
     return [layer for layer in completed if kind_of(layer) != "Input"], shapes, edits
 
 
@@ -180,7 +179,8 @@ def _check(layer: Layer, weights: Path) -> None:
         raise layer.fault(unknown, network.UNKNOWN_LAYER)
     needs_weights = layer.kind in _WEIGHTED or (layer.kind in ("Scale", "Shift") and len(layer.inputs) == 1)
     if needs_weights and not layer.blobs:
-        raise layer.fault(f"has no weights in {weights.name}; the two files are not of one model")
+        advice = "either the files are of two models, or your code supplies them: then cut before it with --output"
+        raise layer.fault(f"has no weights in {weights.name}; {advice}")
     if layer.kind in (*CONVOLUTIONS, "InnerProduct"):
         count, shape = layer.get("num_output"), layer.blobs[0].shape
         if not isinstance(count, int) or count < 1:

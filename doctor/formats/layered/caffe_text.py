@@ -8,6 +8,7 @@ _OLD_KINDS = {
     "LRN": "LRN", "MVN": "MVN", "RELU": "ReLU", "SOFTMAX_LOSS": "SoftmaxWithLoss", "TANH": "TanH",
 }  # fmt: skip
 _ONLY_FOR_LEARNING = ("blobs_lr", "weight_decay", "blob_share_mode", "param")
+_ENGINES = ("DEFAULT", "CAFFE", "CUDNN")
 _SCORERS = ("Accuracy", "DetectionEvaluate", "HDF5Output")
 # Caffe has these defaults, and OpenCV refuses a layer that relies on them.
 _DEFAULTS = {
@@ -128,6 +129,19 @@ def with_defaults(layer: Message) -> Message:
     settings = layer.message(key)
     missing = [(name, value) for name, value in defaults.items() if not settings.values(name)]
     return layer.replacing(key, Message([*settings.fields, *missing])) if missing else layer
+
+
+def in_opencv_terms(layer: Message) -> Message:
+    """OpenCV refuses a window with a setting that it does not know, and these two are common."""
+    for key in ("convolution_param", "pooling_param"):
+        settings = known = layer.message(key)
+        if settings.value("engine", "DEFAULT") not in _ENGINES:
+            known = known.without("engine")
+        if rounding := settings.value("round_mode"):
+            known = known.without("round_mode").replacing("ceil_mode", "false" if rounding in ("FLOOR", 1) else "true")
+        if known is not settings:
+            layer = layer.replacing(key, known)
+    return layer
 
 
 def text_of(inputs: dict[str, list[int | None] | None], layers: list[Message]) -> str:

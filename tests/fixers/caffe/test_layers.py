@@ -79,6 +79,8 @@ CAFFE = {
     },
     "a window outside the picture": pool("pool: MAX kernel_size: 1 stride: 2"),
     "rounded down": pool("pool: AVE kernel_size: 3 stride: 2 ceil_mode: false"),
+    "rounded down, as later releases say it": pool("pool: MAX kernel_size: 3 stride: 2 round_mode: FLOOR"),
+    "an engine of a fork": (PICTURE + convolution("out", "x", 4, "kernel_size: 3 group: 4 engine: DEPTHWISE"), {"out": [(4, 1, 3, 3), (4,)]}),
     "global average": pool("pool: AVE global_pooling: true"),
     "global maximum by default": pool("global_pooling: true"),
     "MaxUnpool": single("MaxUnpool", "unpool_param { pool_k_h: 3 pool_k_w: 3 pool_stride_h: 3 pool_stride_w: 3 pool_pad_h: 0 pool_pad_w: 0 }", source=PICTURE + layer("Pooling", "pool", "x", "pooling_param { kernel_size: 3 stride: 3 }", "p mask"), bottoms="p mask"),

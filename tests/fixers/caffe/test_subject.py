@@ -88,7 +88,7 @@ def test_a_text_with_a_byte_order_mark_is_saved_without(tmp_path, fixed):
 
 def test_a_cut_gets_past_layers_that_cannot_be_read(tmp_path, fixed):
     text = inputs(data=(1, 3, 8, 8)) + layer("Python", "first", "data") + convolution("conv", "first", 4)
-    text += layer("ReLU", "relu", "conv", tops="conv") + layer("Python", "last", "conv")
+    text += layer("ReLU", "relu", "conv", tops="conv") + convolution("last", "conv", 2)
     manifest = fixed(
         caffe(tmp_path, text, {"conv": [(4, 3, 3, 3), (4,)]}), "ort", inputs=["first"], outputs=["relu"]
     ).manifest

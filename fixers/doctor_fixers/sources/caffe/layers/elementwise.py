@@ -58,7 +58,10 @@ def swish(layer: Layer, x: Value) -> Value:
 
 @builds("Mish")
 def mish(layer: Layer, x: Value) -> Value:
-    return op.Mish(x)
+    """x * tanh(softplus(x)) with one sigmoid, which makes YOLOv4 several times faster in ONNX Runtime."""
+    rest = op.Sigmoid(-x)
+    square = rest * rest
+    return x * ((1 - square) / (1 + square))
 
 
 @builds("GeluApproximation")
