@@ -166,6 +166,10 @@ class Subject(ABC):
         """A target's outputs with what rounding alone decides put right, or None if that makes this input no test."""
         return got
 
+    def paired(self, got: Arrays, expected: Arrays) -> Arrays:
+        """A quantised model's outputs, with rows that have changed places put beside the reference's."""
+        return got
+
     def doubt(self, expected: Sequence[Arrays]) -> str | None:
         """Why agreement with these reference outputs proves too little, if only the source can tell."""
         return None

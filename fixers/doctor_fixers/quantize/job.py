@@ -20,7 +20,7 @@ from doctor.proof.goal import Goal
 from doctor.proof.interface import interface_of
 from doctor.proof.judging import Runner
 from doctor.proof.script import Script
-from doctor.proof.subject import open_subject
+from doctor.proof.subject import Subject, open_subject
 from doctor.proof.trial import Culprit, Outcome, Trial
 from doctor.proof.verify import Proof
 from doctor_fixers.engine.backend import backend_class
@@ -60,12 +60,13 @@ class _Measured:
         return max((loss.worst for loss in self.losses.values()), default=math.inf)
 
 
-def _measure(run: Runner, batches: Iterable[Batch]) -> _Measured:
+def _measure(subject: Subject, run: Runner, batches: Iterable[Batch]) -> _Measured:
     got, wanted, seconds, samples = list[Arrays](), list[Arrays](), list[float](), 0
     for batch in batches:
         results, own = run(batch.feeds)
         got, wanted = got + results, wanted + batch.expected * (len(results) // len(batch.feeds))
         seconds, samples = seconds + own, samples + len(batch.feeds)
+    got = [subject.paired(own, expected) for own, expected in zip(got, wanted, strict=True)]
     names = wanted[0] if wanted else ()
     losses = {name: measure_loss([each[name] for each in got], [each[name] for each in wanted]) for name in names}
     return _Measured(losses, statistics.median(seconds or [0]), samples)
@@ -114,7 +115,7 @@ class _Job:
         for candidate, kept in [(convert_aware_graph(trial, recipe), [])] if recipe.input_stats else self._candidates():
             interface = interface_of(trial.evidence, candidate, [])
             with Script(trial, candidate, interface) as script:
-                measured = _measure(script.run_twice, self.held_back())
+                measured = _measure(self.trial.evidence.subject, script.run_twice, self.held_back())
             if measured.worst > recipe.allowed_loss:
                 loss = f"the loss is {measured.worst:.3g}, past the tolerance of {recipe.allowed_loss}"
                 trial.note("the samples held back", loss)
@@ -191,14 +192,14 @@ class _Job:
                 self.trial.note("measuring each layer's effect", str(error))
 
     def _tuning_loss(self, candidate: Candidate) -> float:
-        return _measure(partial(candidate.run, self.trial.worker), [self.tuning]).worst
+        return _measure(self.trial.evidence.subject, partial(candidate.run, self.trial.worker), [self.tuning]).worst
 
     def _result(
         self, candidate: Candidate, kept: list[str], measured: _Measured, interface: dict[str, Any]
     ) -> tuple[Candidate, Proof]:
         recipe, evidence, losses, seconds = self.recipe, self.trial.evidence, measured.losses, measured.seconds
         with Script(self.trial, self.floating, self.float_proof.interface) as script:
-            float_seconds = _measure(script.run_twice, [self.tuning]).seconds
+            float_seconds = _measure(self.trial.evidence.subject, script.run_twice, [self.tuning]).seconds
         errors = {name: loss.worst for name, loss in losses.items()}
         limit = f"{recipe.mode} costs up to {max(errors.values()):.2%} of an output's size"
         limit += "" if self.is_real else ", on generated inputs; measure it on real ones with --data"

@@ -132,6 +132,15 @@ def test_a_depthwise_deconvolution_stays_free_in_litert(tmp_path, fixed):
     assert manifest["inputs"][0]["source_shape"] == [None, 5, None, None]
 
 
+def test_a_size_that_opencv_gets_wrong_is_no_reference(tmp_path, fixed):
+    def depthwise(side):
+        text = inputs(data=(1, 8, side, side)) + convolution("conv", "data", 8, "kernel_size: 3 pad: 1 group: 8")
+        return caffe(tmp_path, text, {"conv": [(8, 1, 3, 3), (8,)]})
+
+    assert fixed(depthwise(8), "ort").manifest["inputs"][0]["source_shape"] == [None, 8, None, None]
+    assert "reads past the edge" in fixed(depthwise(1), "ort", "unverified").manifest["verification"]["doubt"]
+
+
 def test_convert_compare_and_quantize(tmp_path):
     text = inputs(data=(1, 3, 16, 16)) + convolution("a", "data", 32) + convolution("b", "a", 32)
     path = caffe(tmp_path, text, {"a": [(32, 3, 3, 3), (32,)], "b": [(32, 32, 3, 3), (32,)]})
@@ -150,6 +159,11 @@ def test_only_rows_with_equal_scores_may_change_places():
     detector, want = Layer("out", "DetectionOutput", [], []), table(0.9, 0.5, 0.5, 0.4999)
     assert np.array_equal(rows.aligned(detector, want[[0, 2, 1, 3]], want, 1e-3), want)
     assert not np.array_equal(rows.aligned(detector, want[[0, 1, 3, 2]], want, 1e-3), want)
+
+
+def test_quantisation_may_reorder_rows_and_hides_no_change():
+    want, got = table(0.9, 0.52, 0.5, 0), table(0.9, 0.49, 0.53, 0)
+    assert np.array_equal(rows.paired(got[[0, 2, 1, 3]], want), got)
 
 
 def test_one_row_of_many_is_a_toss_up_and_more_are_a_fault():

@@ -9,7 +9,7 @@ from doctor.errors import UnreadableModel, UsageError
 from doctor.formats.layered.network import LayeredSource
 from doctor.hints import Hints
 from doctor.ports import Dims, Port
-from doctor_fixers.onnx.graph import Decline, Graph
+from doctor_fixers.onnx.graph import Decline, Graph, Node
 from doctor_fixers.sources.caffe.network import build
 
 _BATCH, _SIDES = (0,), (2, 3)
@@ -47,6 +47,17 @@ class Interface:
 
     def build(self, shapes: Mapping[str, Dims]) -> Graph:
         return build(self._source, shapes, self._pins)
+
+    def why_no_reference(self, shapes: Mapping[str, tuple[int, ...]]) -> str | None:
+        """Where OpenCV 4.14 gives a result, and the result is not to be trusted."""
+        is_smaller = any(np.less(shape[2:], self.shapes[name][2:]).any() for name, shape in shapes.items())
+        try:
+            graph = self.build(shapes) if is_smaller else self._example
+        except (UnreadableModel, Decline) as reason:
+            return str(reason)
+        if node := next(filter(_is_misread, graph.nodes), None):
+            return f"OpenCV 4.14 reads past the edge of a {node[0]!r} in the depthwise convolution `{node.origin}`"
+        return None
 
     def _stated(self, port: Port) -> Dims:
         """What the text leaves out, as far as the first weights that the input meets can tell it."""
@@ -93,6 +104,13 @@ class Interface:
         )
         if not (axes == _BATCH and runs_together):
             self.open_shapes, self._open_graph = opened, graph
+
+
+def _is_misread(node: Node) -> bool:
+    """Its kernel for a 3x3 depthwise convolution with a pad of 1 needs two rows, two columns and no dilation."""
+    if node.op != "Conv" or node[1].dims != [node[0].dim(1), 1, 3, 3] or node.attr("group") == 1:
+        return False
+    return max(node.attr("pads")) == 1 and (1 in node[0].dims[2:] or max(node.attr("dilations")) > 1)
 
 
 def _changed(shapes: Mapping[str, Dims], axes: tuple[int, ...], growth: int | None) -> dict[str, Dims]:

@@ -32,6 +32,16 @@ def aligned(layer: Layer, got: np.ndarray, want: np.ndarray, tolerance: float) -
     return None if rows is None else rows.reshape(want.shape)
 
 
+def paired(got: np.ndarray, want: np.ndarray) -> np.ndarray:
+    """DetectionOutput's rows, each in the place of the reference's row that it is most like, the best first."""
+    if got.size != want.size:
+        return got
+    left, order = list(range(got.size // COLUMNS)), []
+    for row in want.reshape(-1, COLUMNS):
+        order.append(left.pop(int(np.abs(got.reshape(-1, COLUMNS)[left] - row).sum(axis=1).argmin())))
+    return got.reshape(-1, COLUMNS)[order].reshape(want.shape)
+
+
 def _across_threshold(layer: Layer, got: np.ndarray, want: np.ndarray, tolerance: float) -> np.ndarray | None:
     """A score is zero below the threshold, so one that is all but on it may be either."""
     differs = (got == 0) != (want == 0)

@@ -28,6 +28,7 @@ from doctor_fixers.sources.caffe.network import with_scales_folded
 
 REFERENCE = "opencv@4.14"
 _LEAST_DETECTING_INPUTS = 2
+_MOST_REMEMBERED = 64
 
 
 class CaffeSubject(DraftSubject):
@@ -52,8 +53,8 @@ class CaffeSubject(DraftSubject):
         self._detectors = {layer.name: layer for layer in detectors if layer.name in source.outputs}
         self._picture_name = next((port.name for port in self.inputs if len(port.shape or ()) == 4), "")
         self._provoking: dict[str, np.ndarray | None] = {}
-        # The detectors whose suppression has had nothing to do in any input so far.
-        self._untested = set(self._detectors)
+        # The first inputs in which each detector found something, by its result. Then, whether it suppressed any.
+        self._finding: dict[tuple[str, bytes], Arrays | bool] = {}
         self._rng = np.random.default_rng(0)
 
     @property
@@ -106,21 +107,33 @@ class CaffeSubject(DraftSubject):
             got[name] = found
         return got
 
+    def paired(self, got: Arrays, expected: Arrays) -> Arrays:
+        ranked = [name for name, layer in self._detectors.items() if layer.kind == "DetectionOutput"]
+        return got | {name: rows.paired(got[name], expected[name]) for name in ranked}
+
     def doubt(self, expected: Sequence[Arrays]) -> str | None:
         advice = "give pictures with objects in them with --data"
         for name, layer in self._detectors.items():
             if sum(rows.count_found(layer, outputs[name]) > 0 for outputs in expected) < _LEAST_DETECTING_INPUTS:
                 return f"`{name}` found nothing in the inputs tried; {advice}"
-            if name in self._untested:
+            if not any(self._has_suppressed(name, outputs) for outputs in expected):
                 return f"`{name}` had no overlapping boxes to suppress in the inputs tried; {advice}"
         return None
 
     def _evaluate(self, feed: Arrays) -> Arrays:
+        if reason := self._interface.why_no_reference({name: array.shape for name, array in feed.items()}):
+            raise RuntimeFailure(reason)
         [outputs], _ = self._reference.run(self._worker, [feed | self._pins], is_reference=True)
-        for name in sorted(self._untested):
-            if rows.count_found(self._detectors[name], outputs[name]) and self._tests_suppression(name, feed):
-                self._untested.remove(name)
+        for name, layer in self._detectors.items():
+            if rows.count_found(layer, outputs[name]) and len(self._finding) < _MOST_REMEMBERED:
+                self._finding.setdefault((name, outputs[name].tobytes()), feed)
         return outputs
+
+    def _has_suppressed(self, name: str, outputs: Arrays) -> bool:
+        key = name, outputs[name].tobytes()
+        if not isinstance(feed := self._finding.get(key, False), bool):
+            self._finding[key] = self._tests_suppression(name, feed)
+        return self._finding.get(key) is True
 
     def _tests_suppression(self, name: str, feed: Arrays) -> bool:
         graph = self._graph_for(feed)
@@ -134,7 +147,7 @@ class CaffeSubject(DraftSubject):
         """None if noise will do, or if nothing better is found."""
         outputs = self.evaluate([feed])[0]
         if all(
-            rows.count_found(layer, outputs[name]) >= provoke.ENOUGH and name not in self._untested
+            rows.count_found(layer, outputs[name]) >= provoke.ENOUGH and self._has_suppressed(name, outputs)
             for name, layer in self._detectors.items()
         ):
             return None
