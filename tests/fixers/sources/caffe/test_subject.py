@@ -7,7 +7,7 @@ import pytest
 
 import doctor
 from doctor.formats.layered.network import Layer
-from doctor_fixers.sources.caffe import provoke, rows
+from doctor_fixers.sources.caffe import rows
 from doctor_fixers.sources.caffe.layers import detection_output
 from doctor_fixers.sources.darknet import layers as darknet_layers
 from fixtures.layered_models import caffe, convolution, darknet, inputs, layer, section, ssd, yolo
@@ -27,13 +27,17 @@ def test_a_detector_that_finds_nothing_in_noise_is_verified(make, output, target
     assert target == "litert" or manifest["inputs"][0]["source_shape"][2:] == [None, None]
 
 
-@pytest.mark.parametrize("make", [lambda folder: ssd(folder, **SHY_SSD), lambda folder: yolo(folder, **SHY_YOLO)])
-def test_empty_results_prove_nothing(make, tmp_path, monkeypatch):
-    monkeypatch.setattr(provoke, "provoking_picture", lambda *arguments: None)
-    [check] = doctor.check(
-        make(tmp_path), ["opencv@4.14"], data={"data": np.full((1, 3, 64, 64), 0.1, np.float32)}
-    ).targets
-    assert check.verdict == "unverified" and "found nothing" in check.observed
+@pytest.mark.parametrize(
+    ("make", "doubt"),
+    [
+        (lambda folder: ssd(folder, background_lead=1e9), "found nothing"),
+        (lambda folder: yolo(folder, objectness=-1e9), "found nothing"),
+        (lambda folder: yolo(folder, nms_threshold=1), "no overlapping boxes to suppress"),
+    ],
+)
+def test_a_stage_that_had_nothing_to_do_is_not_verified(make, doubt, tmp_path):
+    [check] = doctor.check(make(tmp_path), ["opencv@4.14"]).targets
+    assert check.verdict == "unverified" and doubt in check.observed
 
 
 @pytest.mark.parametrize(
