@@ -114,9 +114,14 @@ def other_shapes(
             )
             for port in ports
         }
-        if resized not in seen:
+        if resized not in seen and not any(_is_one_pixel(shapes[name], resized[name]) for name in resized):
             seen.append(resized)
             yield resized
+
+
+def _is_one_pixel(shape: Shape, resized: Shape) -> bool:
+    """Pooling leaves nothing of such a picture. ONNX Runtime carries on with empty tensors, but no model means that."""
+    return len(shape) >= 4 and sum(new == 1 < old for old, new in zip(shape[1:], resized[1:], strict=True)) > 1
 
 
 def _is_free(port: Port, shape: Shape, axis: int) -> bool:

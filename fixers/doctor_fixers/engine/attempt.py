@@ -76,7 +76,7 @@ class Attempt:
         for _ in range(_MOST_PROBINGS):
             inputs = trial.batch, trial.hard_inputs
             search = Search(self.backend, probing=True, check_deadline=trial.check_deadline)
-            search.close_enough = max(search.close_enough, trial.evidence.tolerance)
+            search.close_enough = max(search.close_enough, trial.evidence.subject.hints.tolerance or 0)
             graph = self._settled(search)
             yield from self._try(graph, search, f"{self.what}, with the failing nodes lowered")
             if trial.batch is inputs[0] and len(trial.hard_inputs) == len(inputs[1]):

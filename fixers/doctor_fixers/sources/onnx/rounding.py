@@ -11,8 +11,8 @@ from doctor_fixers.onnx.types import in_float32
 
 # The operators that round their first operand to eight bits.
 _ROUNDING = ("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
-# A third of a step, for a value of typical size. The frequency only has to scramble.
-_DITHER, _FREQUENCY = 0.01, 7919
+# A quarter of a step for the largest value, which tips a few roundings in each layer. The frequency only has to scramble.
+_DITHER, _FREQUENCY = 0.001, 7919
 
 
 def twin_of(graph: Graph) -> Graph | None:
