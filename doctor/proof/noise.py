@@ -1,6 +1,8 @@
 """How far the source differs from itself: by other kernels, or on an input that only rounding tells apart."""
 
 import contextlib
+import math
+import statistics
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,7 +16,7 @@ from doctor.proof.edges import nudged
 from doctor.proof.subject import Subject
 
 # Another runtime is one more twin, met on more inputs than these.
-_MARGIN = 3
+_TYPICAL_MARGIN, _WORST_MARGIN = 3, 1.5
 # Past this, a tolerance would let anything through.
 _MOST_TOLERANCE = 0.9
 # Enough to tip some of the first layer's roundings, after which the rest tip by themselves.
@@ -32,15 +34,17 @@ def measured_tolerance(subject: Subject, batch: Batch) -> float:
         with contextlib.suppress(RuntimeFailure):
             pairs = zip(batch.feeds, floats, strict=True)
             twins.append(subject.evaluate([feed | nudged(own, [0], _QUANTISED_NUDGE, rng) for feed, own in pairs]))
-    spreads = [
-        error_between(*where_defined(got[name], want))
-        for twin in twins
-        for got, expected in zip(twin, batch.expected, strict=True)
-        for name, want in expected.items()
+    spreads = [_spread([twin[place] for twin in twins], expected) for place, expected in enumerate(batch.expected)] or [
+        0
     ]
-    spread = max(filter(np.isfinite, spreads), default=0)
+    spread = max(_TYPICAL_MARGIN * statistics.median(spreads), _WORST_MARGIN * max(spreads))
     steps = [_one_step(want) for expected in batch.expected for want in expected.values()]
-    return float(f"{min(max(_MARGIN * spread, DEFAULT_TOLERANCE, *steps), _MOST_TOLERANCE):.2g}")
+    return float(f"{min(max(spread, DEFAULT_TOLERANCE, *steps), _MOST_TOLERANCE):.2g}")
+
+
+def _spread(twins: list[Arrays], expected: Arrays) -> float:
+    errors = (error_between(*where_defined(got[name], want)) for got in twins for name, want in expected.items())
+    return max(filter(math.isfinite, errors), default=0)
 
 
 def _one_step(output: np.ndarray) -> float:
