@@ -32,6 +32,8 @@ _MOST_PROBINGS = 3
 _DRIFT = 4
 # An error that the user may want to live with.
 _NEAR = 0.2
+# The few layers that bisection runs at a time gather less rounding noise than a whole quantised model.
+_STRETCH_NOISE = 0.05
 
 
 class Attempt:
@@ -91,11 +93,12 @@ class Attempt:
         yield from self._try(exact, strict, f"{self.what}, with the least exact nodes lowered")
 
     def _bisected(self, search: Search, graph: Graph) -> Iterator[Candidate]:
-        trial = self.trial
+        trial, evidence = self.trial, self.trial.evidence
+        tolerance = min(evidence.tolerance, _STRETCH_NOISE) if evidence.is_measured else evidence.tolerance
         for _ in range(_MOST_CONTEXT_REPAIRS):
             trial.session.progress(f"{trial.target.label}: bisecting")
             feeds = self._known(trial.batch.feeds + ([] if trial.has_sound_model else self._fitting(trial.hard_inputs)))
-            if not (repaired := repair_in_context(search, graph, feeds, trial.evidence.tolerance)):
+            if not (repaired := repair_in_context(search, graph, feeds, tolerance)):
                 return
             graph = repaired
             yield from self._try(graph, search, f"{self.what}, with a fault located by bisection")
