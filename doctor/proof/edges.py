@@ -1,6 +1,6 @@
 """Inputs that users really have and noise never is: zeros, negative integers, pixels, padding, missing values."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ Change = Callable[[np.ndarray], np.ndarray]
 _SHARE_REPLACED = 0.4
 _LARGE, _LARGE_MEAN, _TINY = 1e3, 1e4, 1e-5
 _MOST_NEGATIVE = 9
+_LEAST_PIXEL_PEAK = 100
 
 
 def sprinkled(array: np.ndarray, values: Sequence[float], rng: np.random.Generator) -> np.ndarray:
@@ -114,14 +115,16 @@ class Edges:
         return roles.is_length(port) or is_one_size
 
 
-def nudged(feed: Mapping[str, np.ndarray], exact: Sequence[float], share: float, rng: np.random.Generator) -> Arrays:
+def nudged(feed: Arrays, typical: Arrays, exact: Sequence[float], share: float, rng: np.random.Generator) -> Arrays:
     """The input as rounding could have left it: each float off by up to `share` of itself, unless it is `exact`."""
     changed = dict(feed)
     for name, array in feed.items():
         if array.dtype.kind == "f":
             step = max(share, 2 * float(np.finfo(array.dtype).eps))
-            # A zero has no size to take a share of.
-            moved = array + step * rng.uniform(-1, 1, array.shape) * np.where(array == 0, 1, array)
+            # A zero has no size to take a share of, and pixels are centred first, which rounds at their full range.
+            peak = float(np.nan_to_num(np.abs(typical[name])).max(initial=0))
+            sizes = np.maximum(np.abs(array), peak) if peak > _LEAST_PIXEL_PEAK else np.where(array == 0, 1, array)
+            moved = array + step * rng.uniform(-1, 1, array.shape) * sizes
             changed[name] = np.where(np.isin(array, exact), array, moved).astype(array.dtype)
         elif array.dtype.itemsize == 1 and array.dtype.kind in "iu" and array.ndim > 2 and 0 not in exact:
             # Pixels have no rounding, but a flat picture is one tie from end to end.

@@ -107,7 +107,7 @@ def judge_edge(evidence: Evidence, got: Arrays, edge: Edge, expected: Arrays) ->
     if outcome.works:
         return None if outcome.toss_ups else outcome
     wrong = {name: error for name, error in outcome.errors.items() if error > outcome.tolerance}
-    return None if is_ill_conditioned(evidence.subject, edge, expected, wrong) else outcome
+    return None if is_ill_conditioned(evidence.subject, edge, evidence.search.feeds[0], expected, wrong) else outcome
 
 
 def compare(evidence: Evidence, got: Arrays, expected: Arrays, tolerance: float) -> Outcome:

@@ -33,7 +33,7 @@ def measured_tolerance(subject: Subject, batch: Batch) -> float:
     if any(floats):
         with contextlib.suppress(RuntimeFailure):
             pairs = zip(batch.feeds, floats, strict=True)
-            twins.append(subject.evaluate([feed | nudged(own, [0], _QUANTISED_NUDGE, rng) for feed, own in pairs]))
+            twins.append(subject.evaluate([feed | nudged(own, own, [0], _QUANTISED_NUDGE, rng) for feed, own in pairs]))
     spreads = [_spread([twin[place] for twin in twins], expected) for place, expected in enumerate(batch.expected)] or [
         0
     ]
@@ -54,12 +54,14 @@ def _one_step(output: np.ndarray) -> float:
     return _FLOAT16_STEPS if output.dtype == np.float16 else 0
 
 
-def is_ill_conditioned(subject: Subject, edge: Edge, expected: Arrays, errors: Mapping[str, float]) -> bool:
+def is_ill_conditioned(
+    subject: Subject, edge: Edge, typical: Arrays, expected: Arrays, errors: Mapping[str, float]
+) -> bool:
     """Whether a last digit of the input moves the source's own outputs about as far as these errors."""
     rng, moved = np.random.default_rng(0), dict.fromkeys(errors, 0.0)
     for _ in range(_NUDGES):
         try:
-            [outputs] = subject.evaluate([nudged(edge.feed, edge.exact, _NUDGE, rng)])
+            [outputs] = subject.evaluate([nudged(edge.feed, typical, edge.exact, _NUDGE, rng)])
         except RuntimeFailure:
             continue
         for name in moved:

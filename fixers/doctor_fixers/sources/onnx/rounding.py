@@ -11,7 +11,7 @@ from doctor_fixers.onnx.types import in_float32
 
 # The operators that round their first operand to eight bits.
 _ROUNDING = ("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
-# A quarter of a step for the largest value, which tips a few roundings in each layer. The frequency only has to scramble.
+# A quarter of a step for the largest value, which tips a few roundings in each layer. Any frequency scrambles.
 _DITHER, _FREQUENCY = 0.001, 7919
 
 
