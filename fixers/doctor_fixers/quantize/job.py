@@ -1,11 +1,14 @@
 """One target's quantisation: a float model that is proved, then the fewest float layers that meet the tolerance."""
 
+import contextlib
 import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from doctor import formats
 from doctor.errors import RuntimeFailure, Unrepairable, UsageError
@@ -122,8 +125,33 @@ class _Job:
             elif _size(candidate) > _LARGEST_SHARE * _size(self.floating) and not recipe.keep_float:
                 trial.note("quantisation", "the result is no smaller than the float model")
             else:
-                return self._result(candidate, kept, measured, interface)
+                return self._result(candidate, kept, measured, self._with_free_sizes(candidate) or interface)
         return trial.last_failure()
+
+    def _with_free_sizes(self, candidate: Candidate) -> dict[str, Any] | None:
+        """The interface with the most sizes free that the float model has, and that hold at this loss."""
+        evidence = self.trial.evidence
+        whole = () if self.float_proof.resize_failure else (evidence.sizes,)
+        for resized in (*whole, evidence.batch_sizes) if self.float_proof.free_sizes else ():
+            # Generated inputs lie outside the calibration, so the user's own rows make up the larger batch.
+            batches = [self._of_real_rows(batch) or batch for batch in resized.values()]
+            interface = interface_of(evidence, candidate, batches)
+            with contextlib.suppress(RuntimeFailure), Script(self.trial, candidate, interface) as script:
+                if all(
+                    _measure(evidence.subject, script.run, [batch]).worst <= self.recipe.allowed_loss
+                    for batch in batches
+                ):
+                    return interface
+        return None
+
+    def _of_real_rows(self, batch: Batch) -> Batch | None:
+        [feed], rows = batch.feeds, self.tuning.feeds
+        if any(not a.ndim or any(row[name].shape[1:] != a.shape[1:] for row in rows) for name, a in feed.items()):
+            return None
+        stacked = {
+            name: np.resize(np.concatenate([row[name] for row in rows[:4]]), a.shape) for name, a in feed.items()
+        }
+        return Batch([stacked], self.trial.evidence.subject.evaluate([stacked]))
 
     def _candidates(self) -> Iterator[tuple[Candidate, list[str]]]:
         trial, recipe = self.trial, self.recipe

@@ -110,3 +110,12 @@ def test_a_mask_does_not_hide_a_ruined_policy(saved, tmp_path):
         saved(model), "int8", ["ort"], out_dir=tmp_path / "out", data={"x": normal(90, 16)}
     ).targets
     assert not result.ok or result.manifest["quantization"]["outputs"]["y"]["top1_agreement"] > 0.8
+
+
+def test_a_free_batch_stays_free(saved, tmp_path, run_script, run_ort):
+    model = build("(float[N,64] x) => (y) { y = MatMul(x, w) }", w=normal(64, 200))
+    [result] = doctor.quantize(
+        saved(model), "int8", ["ort"], out_dir=tmp_path / "out", data={"x": normal(60, 64)}
+    ).targets
+    x = normal(4, 64)
+    assert measure_loss(run_script(result, x), run_ort(model, x=x)).groups["all"] < 0.1
