@@ -36,6 +36,7 @@ class HintOptions(TypedDict, total=False):
     mean: Mapping[str, Sequence[float]]
     std: Mapping[str, Sequence[float]]
     channels: str | None
+    labels: Path | str | None
     signature: str | None
     tags: Sequence[str]
     custom_op_library: PathLike | None
@@ -64,6 +65,7 @@ def check(
     parsed, rules = parse_targets(targets, python), select_rules(select, ignore)
     with Session(progress) as session:
         source, hints = open_model(model, options, session)
+        hints.refuse_metadata()
         if not static:
             start_workers(session, source, [target for target in parsed if source.format in target.formats])
         checks = predict(source, hints, parsed, rules)
@@ -184,6 +186,7 @@ def compare(
     parsed = parse_targets(targets, python) if targets else []
     with Session(progress) as session:
         source, hints = open_model(first, options, session, parsed)
+        hints.refuse_metadata()
         is_same = second is None or (isinstance(second, Path | str) and str(second) == str(first))
         return compare_sources(
             source, source if is_same else open_model(second, {}, session)[0], hints, parsed, session

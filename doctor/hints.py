@@ -28,6 +28,7 @@ class Hints:
     mean: Mapping[str, Sequence[float]] = field(default_factory=dict)
     std: Mapping[str, Sequence[float]] = field(default_factory=dict)
     channels: str | None = None
+    labels: Path | str | None = None
     signature: str | None = None
     tags: Sequence[str] = ()
     custom_op_library: Path | str | None = None
@@ -47,6 +48,13 @@ class Hints:
         for name, shape in self.inputs.items():
             if shape is not None and any(size < 1 for size in shape):
                 raise UsageError(f"the shape of `{name}` has a size below 1")
+
+    def refuse_metadata(self) -> None:
+        """For a job that writes no model."""
+        if self.labels is not None:
+            raise UsageError("--labels goes into the model that fix, convert or quantize writes")
+        if self.mean and not self.data:
+            raise UsageError("--mean and --std apply to data here, and there is no --data")
 
 
 def parse_input(text: str) -> tuple[str, Shape | None]:

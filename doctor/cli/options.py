@@ -62,6 +62,9 @@ def _shared(
     mean: Annotated[Many, Option(metavar="[NAME=]X[,X,X]", help="Subtract this from the data.")] = None,
     std: Annotated[Many, Option(metavar="[NAME=]X[,X,X]", help="Then divide by this.")] = None,
     channels: Annotated[str | None, Option(metavar="rgb|bgr|gray", help="The channel order for pictures.")] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Class names, one on each line, to store in the model.")
+    ] = None,
     signature: Annotated[str | None, Option(help="A SavedModel's or a TFLite file's signature.")] = None,
     tag: Annotated[Many, Option(help="A SavedModel's tag.")] = None,
     custom_op_library: Annotated[
@@ -81,6 +84,7 @@ def _shared(
         "--data": data,
         "--pin": pin,
         "--tolerance": [tolerance],
+        "--labels": [labels],
     }
     given |= {"--mean": mean, "--std": std, "--channels": [channels], "--signature": [signature], "--tag": tag}
     given["--custom-objects"] = [custom_objects]
@@ -101,6 +105,7 @@ def _shared(
         "mean": dict(hints.parse_numbers("--mean", text) for text in mean or ()),
         "std": dict(hints.parse_numbers("--std", text) for text in std or ()),
         "channels": channels,
+        "labels": labels,
         "signature": signature,
         "tags": tag or (),
         "custom_op_library": custom_op_library,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from doctor import limits
 from doctor.errors import UnreadableModel
 from doctor.formats import wire
 from doctor.formats.sniff import mapped
-from doctor.formats.source import Link, Source
+from doctor.formats.source import Link, Notes, Source
 from doctor.hints import Hints
 from doctor.ports import Port
 from doctor.results import Summary
@@ -63,6 +64,17 @@ class OnnxSource(Source):
             return onnx.numpy_helper.to_array(packed)
         except (ValueError, TypeError, KeyError) as error:
             raise UnreadableModel(f"{self.path}: the tensor `{tensor.name}` is damaged: {error}") from error
+
+    def notes(self) -> Notes:
+        properties = {entry.key: entry.value for entry in self.model.metadata_props}
+        if self.model.model_version:
+            properties.setdefault("model_version", str(self.model.model_version))
+        edges = (*self.model.graph.input, *self.model.graph.output)
+        names = {edge.name: [dim.dim_param or None for dim in edge.type.tensor_type.shape.dim] for edge in edges}
+        if named := {edge: dims for edge, dims in names.items() if any(dims)}:
+            properties.setdefault("dimension_names", json.dumps(named))
+        description = self.model.doc_string or self.model.graph.doc_string
+        return Notes(description, {key: value.encode() for key, value in properties.items()})
 
     def relinked(self, model: onnx.ModelProto, location: str) -> onnx.ModelProto:
         """An edit of this model that can be saved beside a copy of the file, named `location`, for its weights."""

@@ -1,6 +1,7 @@
 """What every reader returns."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -15,6 +16,18 @@ class Link(NamedTuple):
     name: str
     op: str
     sources: list[str]
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a model's file holds beside its graph, and a model in another format should keep."""
+
+    description: str = ""
+    properties: Mapping[str, bytes] = field(default_factory=dict)
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.description or self.properties or self.files)
 
 
 @dataclass
@@ -38,6 +51,9 @@ class Source(ABC):
     def view(self, hints: Hints) -> Any:
         """What this family's rules are given."""
         return self
+
+    def notes(self) -> Notes:
+        return Notes()
 
     def links(self) -> list[Link]:
         """The graph's wiring, for drawings."""

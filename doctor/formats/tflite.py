@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from doctor.errors import UnreadableModel, unknown_name
 from doctor.formats.sniff import mapped
-from doctor.formats.source import Link, Source
+from doctor.formats.source import Link, Notes, Source
 from doctor.hints import Hints
 from doctor.ports import Port
 from doctor.results import Summary
@@ -126,6 +126,11 @@ class TFLiteSource(Source):
         names = map(operator_name, listed(self.model.operatorCodes))
         return [name.removeprefix(FLEX) for name in names if name.startswith(FLEX)]
 
+    def notes(self) -> Notes:
+        from doctor.formats.tflite_files import notes_of
+
+        return notes_of(self.model, self.path)
+
     def links(self) -> list[Link]:
         return [Link(op.label, op.name, [text(read.name) for read in op.inputs]) for op in self.operators()]
 
@@ -153,9 +158,12 @@ def quantization(tensor: Any) -> tuple[float, int] | None:
     return float(parameters.scale[0]), int(parameters.zeroPoint[0])
 
 
-def parse(path: Path) -> Any:
-    """The model, with each buffer's data at hand and a name of its own for each tensor."""
-    content = mapped(path)
+def parse(path: Path, copy: bytes | None = None) -> Any:
+    """The model, with each buffer's data at hand and a name of its own for each tensor.
+
+    The buffers are mapped from the file. To write over that file, give a `copy` of its content.
+    """
+    content = copy or mapped(path)
     model = schema.ModelT.InitFromPackedBuf(content, 0)
     for buffer in listed(model.buffers):
         # Large models keep their weights after the flatbuffer. The offsets 0 and 1 mean that there are none.

@@ -12,6 +12,7 @@ from doctor.formats import ZIPPED_ONNX
 from doctor.formats.source import Source
 from doctor.hints import Hints
 from doctor.jobs import folders, manifest
+from doctor.jobs.annotation import files_beside, read_labels
 from doctor.jobs.diagnose import predict, select_rules
 from doctor.jobs.limitations import changed_edges
 from doctor.jobs.repair import repair
@@ -31,6 +32,7 @@ Files = dict[str, Path | str]
 
 
 def gather_evidence(source: Source, hints: Hints, session: Session) -> Evidence | Culprit:
+    read_labels(hints)
     session.progress("running the source for reference outputs")
     try:
         with contained():
@@ -60,6 +62,7 @@ def attempt(
     folder = found[0].folder
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     entries, more = evidence.subject.companions(trial) if job is repair and not goal else ({}, {})
+    more = {**more, **({} if goal else files_beside(evidence.subject))}
     content = manifest.success(trial, *found) | entries
     if goal and found[1].outcome.verdict == "works":
         content["limits"] += changed_edges(trial, found[0])

@@ -74,7 +74,7 @@ def load_samples(subject: Subject) -> dict[str, Samples]:
     shapes = by_input(subject, {name: shape for name, shape in hints.inputs.items() if shape}, "--input")
     means, stds = by_input(subject, hints.mean, "--mean"), by_input(subject, hints.std, "--std")
     given = by_input(subject, _spread_archives(subject), "--data")
-    if idle := set(means) - set(given):
+    if given and (idle := set(means) - set(given)):
         raise UsageError(f"--mean and --std apply to data, and there is no --data for `{idle.pop()}`")
     samples = {}
     for port in (port for port in subject.inputs if port.name in given):
