@@ -1,6 +1,7 @@
 """`fix`: the untouched model first, then each candidate in turn, until one is proved."""
 
 from doctor.errors import Unrepairable, contained
+from doctor.jobs.annotation import annotated
 from doctor.proof.candidate import Candidate
 from doctor.proof.trial import Attempts, Culprit, Trial
 from doctor.proof.verify import Proof, Verifier
@@ -15,6 +16,7 @@ def repair(trial: Trial) -> tuple[Candidate, Proof] | Culprit:
         if isinstance(candidate, Culprit):
             culprits.append(candidate)
             continue
+        candidate = annotated(candidate, trial.evidence.subject)
         proof = verifier.prove(candidate)
         if not proof.outcome.works:
             trial.note("verification on new inputs", str(proof.outcome))
@@ -34,7 +36,8 @@ def _shortfalls(trial: Trial, proof: Proof) -> list[str]:
     """What another repair might mend. A doubt about the source itself is not among them."""
     outcome = proof.outcome
     is_loose = outcome.toss_ups or (trial.evidence.is_measured and outcome.error > trial.evidence.tolerance / 100)
-    doubt = proof.doubt if is_loose and not outcome.doubt and not trial.evidence.random_outputs else None
+    is_the_sources = outcome.doubt or trial.evidence.random_outputs or proof.layers_checked
+    doubt = proof.doubt if is_loose and not is_the_sources else None
     flaws = [flaw.text for flaw in proof.flaws if not (flaw.is_extreme and flaw.is_slight)]
     return list(filter(None, (*flaws, proof.resize_failure, doubt)))
 

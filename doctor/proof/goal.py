@@ -28,6 +28,8 @@ class Goal:
     zipped: bool = False
     # Whether a higher opset than `opset` will do.
     is_least_opset: bool = False
+    # For a quantiser, which takes only plain float weights.
+    keeps_float_weights: bool = False
 
     @property
     def reshapes_model(self) -> bool:

@@ -15,7 +15,7 @@ from doctor.proof.agreement import where_defined
 from doctor.proof.batch import Batch, Edge
 from doctor.proof.evidence import Evidence
 from doctor.proof.leeway import Leeway, errors_of
-from doctor.proof.noise import is_ill_conditioned, measured_tolerance
+from doctor.proof.noise import MOST_TOLERANCE, is_ill_conditioned, measured_tolerance
 
 Verdict = Literal["works", "not run", "refused", "wrong numbers", "crash", "timeout"]
 # Runs a model on some feeds, perhaps several times over, and gives each call's outputs and seconds.
@@ -93,6 +93,12 @@ def judge_call(evidence: Evidence, got: Arrays, batch: Batch, place: int) -> Out
         outcome = compare(evidence, got, expected, evidence.tolerance)
     if not outcome.works and evidence.is_measured and outcome.error < 1:
         outcome = compare(evidence, got, expected, max(evidence.tolerance, measured_tolerance(subject, so_far)))
+    if not outcome.works and evidence.is_measured and MOST_TOLERANCE < outcome.error < math.inf:
+        # Some quantised networks turn one rounding that tips into another answer altogether.
+        feed = batch.feeds[place]
+        wrong = {name: error for name, error in outcome.errors.items() if error > outcome.tolerance}
+        if not subject.is_stateful and is_ill_conditioned(subject, Edge("", feed), feed, expected, wrong):
+            return Outcome("works", toss_ups=["rounding alone decides what the source gives"])
     if (outcome.toss_ups or not outcome.works) and (steadied := subject.steadied(batch.feeds[place])):
         again = compare(evidence, got, steadied[0], evidence.tolerance)
         return outcome if outcome.toss_ups and not again.works else replace(again, doubt=steadied[1])

@@ -18,7 +18,7 @@ from doctor.proof.subject import Subject
 # Another runtime is one more twin, met on more inputs than these.
 _TYPICAL_MARGIN, _WORST_MARGIN = 3, 1.5
 # Past this, a tolerance would let anything through.
-_MOST_TOLERANCE = 0.9
+MOST_TOLERANCE = 0.9
 # Enough to tip some of the first layer's roundings, after which the rest tip by themselves.
 _QUANTISED_NUDGE = 1e-4
 # A few steps of float32. A runtime rounds at every layer and not only at the input, hence the larger margin.
@@ -39,7 +39,7 @@ def measured_tolerance(subject: Subject, batch: Batch) -> float:
     ]
     spread = max(_TYPICAL_MARGIN * statistics.median(spreads), _WORST_MARGIN * max(spreads))
     steps = [_one_step(want) for expected in batch.expected for want in expected.values()]
-    return float(f"{min(max(spread, DEFAULT_TOLERANCE, *steps), _MOST_TOLERANCE):.2g}")
+    return float(f"{min(max(spread, DEFAULT_TOLERANCE, *steps), MOST_TOLERANCE):.2g}")
 
 
 def _spread(twins: list[Arrays], expected: Arrays) -> float:

@@ -178,7 +178,8 @@ class Verifier:
             return proof
         if candidate.audit:
             proof = replace(proof, flaws=[*proof.flaws, *candidate.audit(candidate)])
-        if not self._evidence.is_measured or proof.outcome.error <= DEFAULT_TOLERANCE or self._is_source(candidate):
+        is_exact = proof.outcome.error <= DEFAULT_TOLERANCE and not proof.outcome.toss_ups
+        if not self._evidence.is_measured or is_exact or self._is_source(candidate):
             return proof
         fault = None
         with contextlib.suppress(RuntimeFailure):

@@ -31,9 +31,11 @@ def run(
     states: list[dict[str, Any]] | None = None,
     rounds: int = 1,
     optimise: bool = True,
+    reference_kernels: bool = False,
 ) -> dict[str, Any]:
     def load() -> Any:
         resolver = lite.OpResolverType.AUTO if optimise else _NO_DELEGATE
+        resolver = lite.OpResolverType.BUILTIN_REF if reference_kernels else resolver
         return lite.Interpreter(model_path=model, experimental_op_resolver_type=resolver)
 
     def call(interpreter: Any, count: int) -> dict[str, Any]:
@@ -53,15 +55,6 @@ def run(
 
 def _has_variables(interpreter: Any) -> bool:
     return any(_STATEFUL.search(operator["op_name"]) for operator in interpreter._get_ops_details())
-
-
-def tensors(model: str, feed: dict[str, Any], indices: list[int]) -> list[Any]:
-    """The values inside the model after one call. `feed` is by tensor name."""
-    interpreter = lite.Interpreter(
-        model, experimental_op_resolver_type=_NO_DELEGATE, experimental_preserve_all_tensors=True
-    )
-    _by_tensor_name(interpreter, [])(feed)
-    return [interpreter.get_tensor(index) for index in indices]
 
 
 def _by_signature(interpreter: Any, fed: set[str], outputs: list[str]) -> Any:

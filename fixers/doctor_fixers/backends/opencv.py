@@ -6,12 +6,15 @@ OpenCV 4 computes in float32, and turns a vector into a column at run time but n
 import numpy as np
 
 from doctor.jobs.quantization import Recipe
+from doctor.ports import Binding
 from doctor.proof.goal import Goal
 from doctor.runtimes.session import Session
 from doctor.targets import Target
 from doctor_fixers.engine.onnx_backend import OnnxBackend
-from doctor_fixers.onnx.build import op
+from doctor_fixers.onnx.build import op, rebuild
 from doctor_fixers.onnx.graph import Graph, Node, Value
+from doctor_fixers.onnx.packing import Packed, unpacked_as_matrix
+from doctor_fixers.onnx.rounding import in_float_arithmetic
 from doctor_fixers.onnx.shaping import as_float, part, reshape
 
 # OpenCV 4 imports Expand as a Concat of this many copies.
@@ -47,6 +50,12 @@ class OpenCvBackend(OnnxBackend):
 
     def objection(self, node: Node) -> str | None:
         return (self.has_only_float32 and _beyond_opencv_4(node)) or super().objection(node)
+
+    def adapt(self, graph: Graph) -> tuple[Graph, list[Binding]]:
+        return super().adapt(rebuild(graph, in_float_arithmetic) if self.has_only_float32 else graph)
+
+    def unpacked(self, form: Packed) -> Value:
+        return unpacked_as_matrix(form) if self.target.version < (4, 10) else super().unpacked(form)
 
     def fed_as(self, value: Value) -> Value:
         dtype, shape = value.dtype, value.shape

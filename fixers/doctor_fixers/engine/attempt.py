@@ -24,6 +24,7 @@ from doctor_fixers.engine.probe import Known, isolate
 from doctor_fixers.engine.search import STRICT_TOLERANCE, Search, Stuck
 from doctor_fixers.onnx import layout, save
 from doctor_fixers.onnx.graph import Decline, Graph, Value
+from doctor_fixers.onnx.lowerings.quantised import GROWS
 
 _MOST_CONTEXT_REPAIRS = 12
 # The verifier may find new hard inputs for each model that it is shown.
@@ -34,6 +35,7 @@ _DRIFT = 4
 _NEAR = 0.2
 # The few layers that bisection runs at a time gather less rounding noise than a whole quantised model.
 _STRETCH_NOISE = 0.05
+_HARDLY_LARGER = 1.5
 
 
 class Attempt:
@@ -154,9 +156,19 @@ class Attempt:
         self._least_error = min(self._least_error, max(outcome.errors.values(), default=math.inf))
         if outcome.works:
             self._has_worked = True
-            yield candidate
+            yield self._smallest(graph, candidate, what)
         else:
             shutil.rmtree(candidate.folder)
+
+    def _smallest(self, graph: Graph, candidate: Candidate, what: str) -> Candidate:
+        packed = self.backend.packed(graph, candidate)
+        if packed and self.trial.run(packed, f"{what}, with packed weights").works:
+            candidate = packed
+        size = sum(path.stat().st_size for path in candidate.folder.iterdir())
+        if size > _HARDLY_LARGER * self.trial.evidence.subject.source.size:
+            return candidate
+        steps = [replace(step, limit=None) if step.limit == GROWS else step for step in candidate.steps]
+        return replace(candidate, steps=tuple(steps))
 
     def _writing_step(self) -> Step:
         is_narrowed = self.backend.has_only_float32 and any(

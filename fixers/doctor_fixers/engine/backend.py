@@ -59,6 +59,10 @@ class Backend(ABC):
     def write(self, graph: Graph, folder: Path) -> str:
         """Write the model, and give its file name."""
 
+    def write_packed(self, graph: Graph, folder: Path) -> bool:
+        """Write it with its weights in the fewest bits that hold them, if that saves much (see onnx/packing.py)."""
+        return False
+
     def fed_as(self, value: Value) -> Value:
         """The nearest input that the runtime can be fed."""
         return value
@@ -99,6 +103,13 @@ class Backend(ABC):
             tuple(port if port.name in names else Binding(port.source, None) for port in inputs),
             tuple(Binding(name, name) for name in save.output_names(graph)),
         )
+
+    def packed(self, graph: Graph, candidate: Candidate) -> Candidate | None:
+        """The candidate that was written for this graph, in a smaller file."""
+        folder, used = self.session.folder(), [value for value in graph.inputs if value in graph.users]
+        is_written = not self.goal.keeps_float_weights and self.write_packed(replace(graph, inputs=used), folder)
+        step = Step("pack-weights", "stored the weights in 8 or 16 bits, which hold them exactly")
+        return replace(candidate, folder=folder, steps=(*candidate.steps, step)) if is_written else None
 
 
 def backend_class(target: Target) -> type[Backend]:

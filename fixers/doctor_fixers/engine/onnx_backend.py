@@ -14,6 +14,7 @@ from doctor_fixers.engine.backend import Backend
 from doctor_fixers.onnx import save
 from doctor_fixers.onnx.build import op
 from doctor_fixers.onnx.graph import DETECTION_LAYER, NEWEST, Graph, Node, Value
+from doctor_fixers.onnx.packing import Packed, unpacked_in_onnx, with_packed_weights
 
 # Lowerings are written in the operators that exist from this opset on.
 _LEAST_OPSET = 13
@@ -48,6 +49,13 @@ class OnnxBackend(Backend):
     def write(self, graph: Graph, folder: Path) -> str:
         save.save(graph, folder / "model.onnx", self.opset, self.goal)
         return "model.onnx"
+
+    def write_packed(self, graph: Graph, folder: Path) -> bool:
+        packed = with_packed_weights(graph, self.unpacked)
+        return bool(packed and self.write(packed, folder))
+
+    def unpacked(self, form: Packed) -> Value:
+        return unpacked_in_onnx(form)
 
     def choose_opset(self, wanted: int) -> int:
         """The newest one up to `wanted` at which the runtime loads a trivial model."""

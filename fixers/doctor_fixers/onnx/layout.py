@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from doctor.formats.onnx_operators import BROADCASTING
-from doctor.ports import TO_NCHW, TO_NHWC, Binding, Dims
-from doctor_fixers.onnx.build import Results, inline, op, rebuild, remake
+from doctor.ports import TO_NCHW, TO_NHWC, Arrays, Binding, Dims
+from doctor_fixers.onnx.build import Results, as_list, inline, op, rebuild, remake
 from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
 from doctor_fixers.onnx.shaping import REDUCTIONS, UNARY, inverse, require, reshape, with_rank
 
@@ -18,15 +18,39 @@ _MOST_CHANNELS = 4
 _LAYOUTS = {(0, 2, 1), TO_NCHW, TO_NHWC, (0, 4, 1, 2, 3), (0, 2, 3, 4, 1)}
 
 
-def sink_transposes(graph: Graph) -> Graph:
+def sink_transposes(graph: Graph, keeps_names: bool = False) -> Graph:
+    """With `keeps_names`, a value that is now computed in another layout is named as `turned_views` names it."""
+
     def attempt(node: Node) -> Results:
         try:
-            return _sink(node)
+            results = _sink(node)
         except Decline:
             return None
+        for old, new in zip(node.outputs, as_list(results), strict=True) if results and keeps_names else ():
+            name_before_transpose(new, old.name)
+        return results
 
     sunk = rebuild(graph, attempt)
     return sunk if _cost(sunk) <= _cost(graph) else graph
+
+
+def name_before_transpose(value: Value, name: str) -> None:
+    """The transpose may cancel, and take the name with it."""
+    if name and (turn := value.made_by("Transpose")) and turn[0].node and not turn[0].name:
+        turn[0].name = _turned_name(name, turn.attr("perm"))
+
+
+def _turned_name(name: str, perm: Sequence[int]) -> str:
+    return f"{name}/before_transpose_{''.join(map(str, perm))}"
+
+
+def turned_views(arrays: Arrays) -> Arrays:
+    """The arrays, and each of them in every other layout that it may be computed in."""
+    views = dict(arrays)
+    for name, array in arrays.items():
+        for perm in (perm for perm in _LAYOUTS if len(perm) == array.ndim):
+            views[_turned_name(name, perm)] = array.transpose(inverse(perm))
+    return views
 
 
 def _cost(graph: Graph) -> int:

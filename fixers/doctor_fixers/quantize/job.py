@@ -13,6 +13,7 @@ import numpy as np
 from doctor import formats
 from doctor.errors import RuntimeFailure, Unrepairable, UsageError
 from doctor.hints import Hints
+from doctor.jobs.annotation import annotated
 from doctor.jobs.quantization import Loss, Recipe, measure_loss
 from doctor.jobs.repair import repair
 from doctor.ports import Arrays
@@ -110,12 +111,13 @@ class _Job:
         goal = (
             Goal("tflite") if is_tflite else Goal("onnx", 21 if recipe.mode == "int16x8" else 13, is_least_opset=True)
         )
-        trial = self.trial = Trial(trial.target, trial.evidence, goal, trial.tried)
+        trial = self.trial = Trial(trial.target, trial.evidence, replace(goal, keeps_float_weights=True), trial.tried)
         if isinstance(found := repair(trial), Culprit):
             return found
         self.floating, self.float_proof = found
         self.layers: list[Layer] = []
         for candidate, kept in [(convert_aware_graph(trial, recipe), [])] if recipe.input_stats else self._candidates():
+            candidate = annotated(candidate, trial.evidence.subject, is_rewritten=True)
             interface = interface_of(trial.evidence, candidate, [])
             with Script(trial, candidate, interface) as script:
                 measured = _measure(self.trial.evidence.subject, script.run_twice, self.held_back())

@@ -5,19 +5,23 @@ from pathlib import Path
 
 import numpy as np
 
+from doctor.ports import Binding
 from doctor.proof.candidate import Step
 from doctor_fixers.backends.tflite import control  # noqa: F401 (registers its translators)
 from doctor_fixers.backends.tflite.builtins import PREFIX, builtin, int32
 from doctor_fixers.backends.tflite.flatbuffer import Writer
 from doctor_fixers.backends.tflite.fusions import fuse, transpose_as_reshape
+from doctor_fixers.backends.tflite.integers import in_integers, unpacked
 from doctor_fixers.backends.tflite.operators import translate
-from doctor_fixers.backends.tflite.shortcuts import shortcut
+from doctor_fixers.backends.tflite.shortcuts import shortcut, whole_builtin
+from doctor_fixers.backends.tflite.unfused import unfused
 from doctor_fixers.backends.tflite.windows import channels_last
 from doctor_fixers.engine.backend import Backend
 from doctor_fixers.engine.probe import isolate
 from doctor_fixers.onnx.build import Results, op, rebuild, remake
 from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Graph, Node, Value
 from doctor_fixers.onnx.layout import sink_transposes
+from doctor_fixers.onnx.packing import packed_form, weights_of, with_packed_weights
 from doctor_fixers.onnx.save import output_names
 
 _MOST_ROUNDS = 8
@@ -35,22 +39,33 @@ class TFLiteBackend(Backend):
 
     def objection(self, node: Node) -> str | None:
         try:
-            _as_builtins(rebuild(isolate(node)[0], channels_last))
+            _as_builtins(rebuild(rebuild(isolate(node)[0], unfused), channels_last))
         except Decline as reason:
             return f"TFLite has no builtin for this {node.name}" if str(reason) == INAPPLICABLE else str(reason)
         return None
 
+    def adapt(self, graph: Graph) -> tuple[Graph, list[Binding]]:
+        # Before the search takes their parts apart.
+        return super().adapt(rebuild(graph, whole_builtin))
+
     def write(self, graph: Graph, folder: Path) -> str:
-        laid_out = sink_transposes(rebuild(rebuild(graph, shortcut), channels_last))
-        Writer().save(
-            _with_own_outputs(fuse(_as_builtins(rebuild(laid_out, transpose_as_reshape)))),
-            output_names(graph),
-            folder / "model.tflite",
-        )
+        Writer().save(_finished(graph), output_names(graph), folder / "model.tflite")
         return "model.tflite"
+
+    def write_packed(self, graph: Graph, folder: Path) -> bool:
+        if not any(packed_form(value.array) for value in weights_of(graph)):
+            return False
+        if packed := with_packed_weights(_finished(graph), unpacked):
+            Writer().save(packed, output_names(graph), folder / "model.tflite")
+        return packed is not None
 
     def fed_as(self, value: Value) -> Value:
         return Value(np.float32, value.shape, value.name) if value.is_float and value.dtype != np.float32 else value
+
+
+def _finished(graph: Graph) -> Graph:
+    laid_out = sink_transposes(rebuild(rebuild(rebuild(graph, unfused), shortcut), channels_last))
+    return _with_own_outputs(in_integers(fuse(_as_builtins(rebuild(laid_out, transpose_as_reshape)))))
 
 
 def _as_builtins(graph: Graph) -> Graph:
@@ -59,7 +74,8 @@ def _as_builtins(graph: Graph) -> Graph:
     def step(node: Node) -> Results:
         if node.bodies and node.op.startswith(PREFIX):
             bodies = {
-                key: _with_own_outputs(_as_builtins(rebuild(body, channels_last))) for key, body in node.bodies.items()
+                key: _with_own_outputs(_as_builtins(rebuild(rebuild(body, unfused), channels_last)))
+                for key, body in node.bodies.items()
             }
             return remake(node, **bodies)
         return translate(node)

@@ -36,3 +36,9 @@ def type_code(dtype: Any) -> int:
     if dtype not in TYPES:
         raise Decline(f"TFLite has next to no kernels for {dtype or 'values that are not tensors'}")
     return int(TYPES[dtype])
+
+
+def stored_type_code(value: Value) -> int:
+    """Weights may also be float16, for DEQUANTIZE to read."""
+    is_half = value.const is not None and value.dtype == np.float16
+    return int(schema.TensorType.FLOAT16) if is_half else type_code(value.dtype)

@@ -4,26 +4,18 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from doctor import limits
-from doctor_fixers.backends.tflite.builtins import type_code
+from doctor.formats.tflite_files import set_entry, write_tflite
+from doctor_fixers.backends.tflite.builtins import stored_type_code
+from doctor_fixers.backends.tflite.versions import least_release, version_of
 from doctor_fixers.onnx.graph import Decline, Graph, Node, Value
 from doctor_fixers.onnx.save import Names
 
 SIGNATURE = b"serving_default"
-_LEAST_VERSIONS = {"BROADCAST_TO": 2}
-_ALIGNMENT = 16
-
-
-class _AlignedBuffer(schema.BufferT):
-    def Pack(self, builder: flatbuffers.Builder) -> int:
-        """The schema asks for 16-byte alignment, which the generated Python leaves out."""
-        if self.data is not None:
-            builder.Prep(_ALIGNMENT, len(self.data))
-        return int(super().Pack(builder))
+# TFLiteConverter pads the release to this many bytes.
+_RELEASE_BYTES = 16
 
 
 def _table(kind: Any, **fields: Any) -> Any:
@@ -48,13 +40,15 @@ def sign(model: Any, inputs: list[str], outputs: list[str]) -> None:
 
 
 def save_model(model: Any, path: Path) -> None:
-    model.buffers = [_table(_AlignedBuffer, **vars(buffer)) for buffer in model.buffers]
-    size = sum(len(buffer.data) + 64 for buffer in model.buffers if buffer.data is not None)
-    if size > limits.MAX_PROTOBUF_BYTES:
-        raise Decline("a flatbuffer cannot hold more than 2 GiB")
-    builder = flatbuffers.Builder(size + 256 * sum(len(graph.tensors) for graph in model.subgraphs) + 1024)
-    builder.Finish(model.Pack(builder), b"TFL3")
-    path.write_bytes(memoryview(builder.Bytes)[builder.Head() :])
+    try:
+        write_tflite(model, path)
+    except OverflowError as error:
+        raise Decline(str(error)) from error
+
+
+def _quantization(scale: Any) -> Any:
+    step, zero = np.asarray(scale.step, np.float32), np.asarray(scale.zero, np.int64)
+    return _table(schema.QuantizationParametersT, scale=step, zeroPoint=zero, quantizedDimension=scale.axis)
 
 
 class Writer:
@@ -63,6 +57,7 @@ class Writer:
             schema.ModelT, version=3, description="model-doctor", subgraphs=[], buffers=[schema.BufferT()]
         )
         self._codes: dict[str, int] = {}
+        self._versions: dict[str, int] = {}
         self._buffers: dict[bytes, int] = {}
 
     def save(self, graph: Graph, names: list[str], path: Path) -> None:
@@ -73,11 +68,14 @@ class Writer:
                 schema.OperatorCodeT,
                 builtinCode=code,
                 deprecatedBuiltinCode=min(code, 127),
-                version=_LEAST_VERSIONS.get(name, 1),
+                version=self._versions[name],
             )
             for name in self._codes
             for code in [getattr(schema.BuiltinOperator, name)]
         ]
+        set_entry(
+            self._model, "min_runtime_version", least_release(self._versions).encode().ljust(_RELEASE_BYTES, b"\0")
+        )
         save_model(self._model, path)
 
     def _subgraph(self, graph: Graph, output_names: list[str]) -> int:
@@ -101,12 +99,18 @@ class Writer:
             self._operator(node, list(map(index, node.inputs)), list(map(index, node.outputs))) for node in graph.nodes
         ]
         table.outputs = list(map(index, graph.outputs))
+        for node in graph.nodes:
+            for value, scale in zip((*node.inputs, *node.outputs), node.attrs.get("scales", ()), strict=False):
+                if scale:
+                    table.tensors[index(value)].quantization = _quantization(scale)
         return position
 
     def _operator(self, node: Node, inputs: list[int], outputs: list[int]) -> Any:
         code = self._codes.setdefault(node.name, len(self._codes))
+        self._versions[node.name] = max(self._versions.get(node.name, 1), version_of(node))
         operator = _table(schema.OperatorT, opcodeIndex=code, inputs=inputs, outputs=outputs)
         options = {**node.attrs, **{key: self._subgraph(body, []) for key, body in node.bodies.items()}}
+        options.pop("scales", None)
         if name := options.pop("table", None):
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{name}Options")
             operator.builtinOptions = _table(getattr(schema, f"{name}OptionsT"), **options)
@@ -116,7 +120,7 @@ class Writer:
         shape = value.shape or ()
         if any(size and size >= 2**31 for size in shape):
             raise Decline("a TFLite tensor's sizes have 32 bits")
-        tensor = _table(schema.TensorT, name=name, type=type_code(value.dtype), hasRank=value.shape is not None)
+        tensor = _table(schema.TensorT, name=name, type=stored_type_code(value), hasRank=value.shape is not None)
         tensor.shape = [1 if size is None else size for size in shape]
         if None in shape:
             tensor.shapeSignature = [-1 if size is None else size for size in shape]

@@ -48,6 +48,8 @@ def _unary(node: Node) -> Results:
 @translates(*BINARY)
 def _binary(node: Node) -> Results:
     require(len(node.inputs) == 2 and not node.attr("fmod") and len(node.output.shape or ()) <= _MOST_AXES)
+    if node.op == "Pow" and node[0].dtype == np.float32 and node[1].const is not None and node[1].array.tolist() == 2:
+        return builtin("SQUARE", [node[0]], node.output)
     second = node[1] if node[1].dtype == node[0].dtype else op.Cast(node[1], to=1)
     table = node.op if node.op in ("Add", "Sub", "Mul", "Div") else None
     return builtin(BINARY[node.op], [node[0], second], node.output, table=table)
@@ -61,7 +63,17 @@ def _where(node: Node) -> Results:
 
 @translates("Reciprocal")
 def _reciprocal(node: Node) -> Results:
-    return 1 / node[0]
+    return builtin("RSQRT", [root[0]], node.output) if (root := node[0].made_by(f"{PREFIX}SQRT")) else 1 / node[0]
+
+
+@translates("Atan")
+def _arc_tangent(node: Node) -> Results:
+    return builtin("ATAN2", [node[0], op.Expand(np.float32(1), op.Shape(node[0]))], node.output)
+
+
+@translates("BitwiseXor")
+def _exclusive_or(node: Node) -> Results:
+    return builtin("BITWISE_XOR", node.operands, node.output)
 
 
 @translates("Clip")
@@ -117,7 +129,10 @@ def _product(node: Node) -> Results:
 @translates(*REDUCTIONS)
 def _reduction(node: Node) -> Results:
     axes = (node[1].ints if node.input(1) else []) or ([] if node.attr("noop_with_empty_axes") else range(node[0].rank))
-    require(axes and node[0].dtype != np.bool_)
+    require(axes)
+    if node[0].dtype == np.bool_:
+        name = "REDUCE_ANY" if node.op == "ReduceMax" else "REDUCE_ALL"
+        return builtin(name, [node[0], int32(axes)], node.output, table="Reducer", keepDims=bool(node.attr("keepdims")))
     if (
         len(axes) > 1
         and node.output.is_static

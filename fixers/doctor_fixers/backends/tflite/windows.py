@@ -11,12 +11,14 @@ from doctor_fixers.backends.tflite.builtins import builtin, int32
 from doctor_fixers.onnx.build import op
 from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowerings.convolutions import geometry
-from doctor_fixers.onnx.shaping import require
+from doctor_fixers.onnx.shaping import move_axis, require
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 
 
 def channels_last(node: Node) -> Value | None:
+    if node.op == "Conv" and node[0].rank == 5:
+        return _volume_convolution(node)
     if not (translate := _WINDOWS.get(node.op)):
         return None
     require(node[0].rank == node.output.rank == 4 and len(node.outputs) == 1, "TFLite's windows have two dimensions")
@@ -63,6 +65,17 @@ def _convolution(node: Node, x: Value, like: Value) -> Value:
             **options,
         )
     return builtin("CONV_2D", [x, constant(weights.transpose(TO_NHWC)), bias], like, table="Conv2D", **options)
+
+
+def _volume_convolution(node: Node) -> Value:
+    _, strides, dilations, pads = geometry(node)
+    require(node.attr("group") == 1 and node[0].dtype == np.float32, "CONV_3D takes float32, in one group")
+    x = op.Pad(move_axis(node[0], 1, -1), [0, *pads[:3], 0, 0, *pads[3:], 0])
+    options: dict[str, Any] = {f"stride{axis}": stride for axis, stride in zip("DHW", strides, strict=True)}
+    options |= {f"dilation{axis}Factor": dilation for axis, dilation in zip("DHW", dilations, strict=True)}
+    inputs = [x, constant(node[1].array.transpose(2, 3, 4, 1, 0)), _bias(node, node[1].dim(0))]
+    like = move_axis(Value(np.float32, node.output.shape), 1, -1)
+    return move_axis(builtin("CONV_3D", inputs, like, table="Conv3D", padding=VALID, **options), -1, 1)
 
 
 def _transposed_convolution(node: Node, x: Value, like: Value) -> Value:
@@ -155,12 +168,25 @@ def _shuffle(node: Node, x: Value, like: Value) -> Value:
     return builtin(name, [x], like, table=node.op, blockSize=node.attr("blocksize"))
 
 
+def _local_response(node: Node, x: Value, like: Value) -> Value:
+    size = node.attr("size")
+    require(size % 2, "TFLite's window of channels has a centre")
+    options = {
+        "radius": size // 2,
+        "alpha": node.attr("alpha") / size,
+        "beta": node.attr("beta"),
+        "bias": node.attr("bias"),
+    }
+    return builtin("LOCAL_RESPONSE_NORMALIZATION", [x], like, table="LocalResponseNormalization", **options)
+
+
 _WINDOWS: dict[str, Callable[[Node, Value, Value], Value]] = {
     "Conv": _convolution,
     "ConvTranspose": _transposed_convolution,
     "MaxPool": _pool,
     "AveragePool": _pool,
     "Resize": _resize,
+    "LRN": _local_response,
     "DepthToSpace": _shuffle,
     "SpaceToDepth": _shuffle,
 }

@@ -12,7 +12,7 @@ from doctor_fixers.onnx.opsets import upgrade
 from doctor_fixers.onnx.protos import dtype_of
 from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, per_channel, require, reshape
 
-_GROWS = "quantised weights are stored as float32, so the file is larger"
+GROWS = "quantised weights are stored as float32, so the file is larger"
 
 
 def _spread(parameter: Value, like: Value, axis: int, block: int = 0) -> Value:
@@ -49,7 +49,7 @@ def _requantised(real: Value, scale: Value, zero: Value | None, like: Value) -> 
 
 
 def _grows_if_weights(node: Node) -> str | None:
-    return _GROWS if node[0].const is not None and node[0].rank > 1 else None
+    return GROWS if node[0].const is not None and node[0].rank > 1 else None
 
 
 @lowering("DequantizeLinear", "com.microsoft:DequantizeLinear", cost=_grows_if_weights)
@@ -89,7 +89,7 @@ def unsigned_weights(node: Node) -> Results:
     return op.ConvInteger(node[0], constant(weights), node.input(2), constant(zero), **node.attrs)
 
 
-@lowering("MatMulInteger", "ConvInteger", stage=Stage.GENERIC, cost=_GROWS)
+@lowering("MatMulInteger", "ConvInteger", stage=Stage.GENERIC, cost=GROWS)
 def integer_product_in_float(node: Node) -> Results:
     """An integer product or convolution in float32."""
     if node.op == "ConvInteger":
@@ -99,7 +99,7 @@ def integer_product_in_float(node: Node) -> Results:
     return exact_cast(_centred(node[0], node.input(2), -2) @ _centred(node[1], node.input(3), -1), np.int32)
 
 
-@lowering("QLinearConv", "QLinearMatMul", "com.microsoft:QLinearConv", "com.microsoft:QGemm", cost=_GROWS)
+@lowering("QLinearConv", "QLinearMatMul", "com.microsoft:QLinearConv", "com.microsoft:QGemm", cost=GROWS)
 def linear_layer_in_float(node: Node) -> Results:
     """A quantised layer in float32, rounded as before."""
     x = _centred(node[0], node.input(2))
@@ -153,7 +153,7 @@ def quantised_concat(node: Node) -> Results:
     return _requantised(op.Concat(*parts, axis=node.attr("axis")), node[0], node[1], node[2])
 
 
-@lowering("DynamicQuantizeMatMul", "MatMulIntegerToFloat", cost=_GROWS, domain=MICROSOFT)
+@lowering("DynamicQuantizeMatMul", "MatMulIntegerToFloat", cost=GROWS, domain=MICROSOFT)
 def fused_integer_product(node: Node) -> Results:
     """A fused quantised product, taken apart."""
     if node.name == "DynamicQuantizeMatMul":
@@ -166,7 +166,7 @@ def fused_integer_product(node: Node) -> Results:
     return product + bias if bias else product
 
 
-@lowering("MatMulNBits", cost=_GROWS, domain=MICROSOFT, ignores=["accuracy_level"])
+@lowering("MatMulNBits", cost=GROWS, domain=MICROSOFT, ignores=["accuracy_level"])
 def unpack_weights(node: Node) -> Results:
     """MatMulNBits as MatMul with its weights unpacked."""
     rows, depth, bits, block = (node.attr(key, 4) for key in ("N", "K", "bits", "block_size"))
@@ -186,7 +186,7 @@ def unpack_weights(node: Node) -> Results:
     return node[0] @ weights.T + node[5] if node.input(5) else node[0] @ weights.T
 
 
-@lowering("DynamicQuantizeLSTM", domain=MICROSOFT, limit="an LSTM no longer rounds its inputs to 8 bits", cost=_GROWS)
+@lowering("DynamicQuantizeLSTM", domain=MICROSOFT, limit="an LSTM no longer rounds its inputs to 8 bits", cost=GROWS)
 def lstm_in_float(node: Node) -> Results:
     """A dynamically quantised LSTM with float weights."""
 

@@ -4,29 +4,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
-
 from doctor.errors import RuntimeFailure, Unrepairable
-from doctor.formats.tflite import FLEX, TFLiteSource, parse, port_of, quantization, text
+from doctor.formats.tflite import FLEX, TFLiteSource, listed, operator_name, parse, port_of, text
 from doctor.hints import Hints
-from doctor.ports import Arrays, Binding, Dims, Port
-from doctor.proof.candidate import Candidate, Step, copy_files
+from doctor.ports import Arrays, Dims, Port
+from doctor.proof.candidate import Candidate, Step
 from doctor.proof.subject import Subject, Tensor, row_by_row
 from doctor.proof.trial import Attempts, Culprit, Trial
-from doctor.runtimes.litert import FLEX_TARGET
-from doctor.runtimes.session import Session, Worker
-from doctor.targets import parse_target
+from doctor.runtimes.session import Session
 from doctor.workers.screen import reaches_out
 from doctor_fixers.backends.tflite.flatbuffer import save_model
 from doctor_fixers.engine import route
 from doctor_fixers.engine.imported_layouts import with_imported_layouts
 from doctor_fixers.engine.runnable import make_runnable
+from doctor_fixers.engine.subject import constant_outputs
 from doctor_fixers.onnx.graph import Value
 from doctor_fixers.onnx.layout import sink_transposes
 from doctor_fixers.sources.onnx.cut import resolve
 from doctor_fixers.sources.tflite.cut import prepare, signature_step
 from doctor_fixers.sources.tflite.edits import builtin_transposed_convolutions, free_batch, lower_versions
 from doctor_fixers.sources.tflite.reader.walk import read_model
+from doctor_fixers.sources.tflite.reference import Reference, as_given
 
 _READ = Step("read-tflite", "translated the TFLite operators to ONNX's")
 
@@ -48,6 +46,7 @@ class TFLiteSubject(Subject):
         self.inputs = [port_of(*edge) for edge in self._inputs.items()]
         names = [resolve(name, list(self._outputs)) for name in dict.fromkeys(hints.outputs or self._outputs)]
         self.outputs = [port_of(name, self._outputs[name]) for name in names]
+        self._reference = Reference(session, self._file, names)
         asked = [(self.input_named(name), shape) for name, shape in hints.inputs.items() if shape]
         is_baked = any(self._file.baked_reshapes())
         self._frees_batch = any(
@@ -59,12 +58,41 @@ class TFLiteSubject(Subject):
             self.framework += ", one row at a time"
 
     def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
-        return [row_by_row(self._run, feed) for feed in feeds] if self._frees_batch else self._run(feeds)
+        run = self._reference.run
+        return [row_by_row(run, feed) for feed in feeds] if self._frees_batch else run(feeds)
+
+    @cached_property
+    def operators(self) -> set[str]:
+        return {operator_name(code) for code in listed(self._file.model.operatorCodes)}
+
+    @property
+    def is_stateful(self) -> bool:
+        tensors = (tensor for graph in self._file.model.subgraphs for tensor in listed(graph.tensors))
+        return "ASSIGN_VARIABLE" in self.operators or any(tensor.isVariable for tensor in tensors)
+
+    @property
+    def is_approximate(self) -> bool:
+        """float16 weights are widened as the model loads, and make no kernel round otherwise."""
+        return self._reference.is_quantised
+
+    def twins(self, feeds: list[Arrays]) -> Iterator[list[Arrays]]:
+        return iter(()) if self._frees_batch else self._reference.twins(feeds)
+
+    def codes(self, feed: Arrays) -> Arrays:
+        return {} if self._frees_batch else self._reference.codes(feed)
+
+    def aligned(self, got: Arrays, expected: Arrays) -> Arrays | None:
+        got = self._reference.defined(got)
+        return None if self._reference.ranks_otherwise(got, expected) else got
+
+    def constant_outputs(self) -> set[str]:
+        draft = self._draft({})
+        return constant_outputs(draft.graph) if isinstance(draft, route.Draft) else set()
 
     def untouched(self, trial: Trial) -> Candidate | None:
         if self._steps:
             return None
-        given = self._as_given(self.source)
+        given = as_given(self.session, self.source, [port.name for port in self.outputs])
         if not trial.target.home.imports_channels_first:
             return given
         inputs = tuple(replace(port, name=text(self._inputs[port.source].name)) for port in given.inputs)
@@ -77,34 +105,17 @@ class TFLiteSubject(Subject):
         yield from route.candidates(trial, lambda pinned: self._draft(trial.evidence.shapes if pinned else {}))
 
     def tensors(self, feed: Arrays) -> Sequence[Tensor]:
-        graph = self._file.model.subgraphs[0]
-        varying, made = {graph.tensors[index].name for index in graph.inputs}, []
-        for operator, raw in zip(self._file.operators(), graph.operators, strict=False):
-            if len(raw.outputs) and varying.intersection(read.name for read in operator.inputs):
-                varying.update(result.name for result in operator.outputs)
-                made.append((operator, int(raw.outputs[0])))
-        fed = {text(self._inputs[name].name): array for name, array in feed.items()}
-        values = self._values(fed, [index for _, index in made])
-        tensors = []
-        for (operator, index), value in zip(made, values, strict=True):
-            scale, zero = quantization(graph.tensors[index]) or (None, 0)
-            real = (value.astype("float32") - zero) * scale if scale else value
-            tensors.append(
-                Tensor(
-                    operator.label, operator.label, operator.name, real, [text(read.name) for read in operator.inputs]
-                )
-            )
-        return tensors
+        return self._reference.tensors(feed)
 
     def time(self, feed: Arrays, calls: int) -> list[float]:
-        return self._original.run(self._worker, [feed], calls)[1]
+        return self._reference.original.run(self._reference.worker, [feed], calls)[1]
 
     def locate(self, trial: Trial) -> Culprit | None:
         """The default delegate's message hides the node; without the delegate, the interpreter names it."""
         if trial.target.home.written_format != "tflite":
             return None
         try:
-            self._original.run(trial.worker, trial.batch.feeds, optimise=False)
+            self._reference.original.run(trial.worker, trial.batch.feeds, optimise=False)
         except RuntimeFailure as failure:
             number = str(failure).partition("Node number ")[2].partition(" ")[0]
             operators = list(self._file.operators())
@@ -113,6 +124,13 @@ class TFLiteSubject(Subject):
                 operators[int(number)].label if number.isdigit() and int(number) < len(operators) else None,
             )
         return Culprit("it runs only with the default XNNPACK delegate switched off")
+
+    @property
+    def draft(self) -> route.Draft:
+        """At the source's own shapes."""
+        if isinstance(draft := self._draft({}), Culprit):
+            raise Unrepairable(draft.reason, draft.node, draft.advice)
+        return draft
 
     def _draft(self, shapes: Mapping[str, Dims]) -> route.Draft | Culprit:
         """Some operators can be read only at a fixed shape."""
@@ -134,7 +152,7 @@ class TFLiteSubject(Subject):
         results = dict(zip(graph.names, graph.outputs, strict=True))
         names = [*(port.name for port in self.outputs), *(state.next for state in states)]
         graph = replace(graph, outputs=[results[name] for name in names], names=names)
-        graph, lowered = make_runnable(sink_transposes(graph), self.session)
+        graph, lowered = make_runnable(sink_transposes(graph, keeps_names=True), self.session)
         return route.Draft(graph, (*steps, _READ, *lowered), states, channels_last=True)
 
     def _translate_node(self, node: bytes, operands: list[Value], count: int) -> list[Value]:
@@ -148,19 +166,14 @@ class TFLiteSubject(Subject):
         chosen = [signature_step(self.source)] if len(self.source.signatures) > 1 else []
         return tuple(dict.fromkeys((*chosen, *self._steps)))
 
-    def _values(self, feed: Arrays, indices: list[int]) -> list[np.ndarray]:
-        return list(
-            self._worker.call(
-                "tensors", model=str(self._original.folder / self._original.model), feed=feed, indices=indices
-            )
-        )
-
     def _edited(self, trial: Trial) -> Iterator[Candidate]:
         model = parse(self._file.path)
         edits = (free_batch(model) if self._frees_batch else None, builtin_transposed_convolutions(model))
         steps = [*self._steps_so_far, *(step for step in edits if step)]
         while True:
-            candidate = replace(self._original, folder=self.session.folder(), steps=tuple(dict.fromkeys(steps)))
+            candidate = replace(
+                self._reference.original, folder=self.session.folder(), steps=tuple(dict.fromkeys(steps))
+            )
             save_model(model, candidate.folder / candidate.model)
             outcome = (
                 trial.run(candidate, f"TFLite after {steps[-1].fixer}")
@@ -172,27 +185,3 @@ class TFLiteSubject(Subject):
             if not (step := lower_versions(model, outcome.message)):
                 return
             steps.append(step)
-
-    def _as_given(self, file: TFLiteSource) -> Candidate:
-        inputs = tuple(Binding(port.name, port.name, dtype=port.dtype) for port in self.inputs)
-        outputs = tuple(Binding(port.name, port.name) for port in self.outputs)
-        return Candidate(copy_files(self.session, {"model.tflite": file.path}), "model.tflite", inputs, outputs)
-
-    @cached_property
-    def _original(self) -> Candidate:
-        return self._as_given(self._file)
-
-    @cached_property
-    def _worker(self) -> Worker:
-        if self._file.flex_names():
-            return self.session.runtime(parse_target(FLEX_TARGET))
-        return self.session.worker("litert")
-
-    def _run(self, feeds: list[Arrays]) -> list[Arrays]:
-        # The delegate's integer kernels round differently, and they are what a quantised model meets everywhere.
-        optimise = any(quantization(tensor) for tensor in self._file.model.subgraphs[0].tensors)
-        try:
-            return self._original.run(self._worker, feeds, optimise=optimise)[0]
-        except RuntimeFailure:
-            # Each runs a few operators that the other does not.
-            return self._original.run(self._worker, feeds, optimise=not optimise)[0]

@@ -11,12 +11,24 @@ from doctor_fixers.sources.tflite.reader.walk import read_model
 from fixtures import tflite_builder
 
 
+def with_shapes(model, path):
+    """The delegate takes only operators whose results have their shapes in the file."""
+    interpreter = Interpreter(str(path))
+    interpreter.allocate_tensors()
+    for detail in interpreter.get_output_details():
+        model.subgraphs[0].tensors[detail["index"]].shape = detail["shape"]
+    return model
+
+
 @pytest.fixture
 def both(tmp_path, session, run_ort):
     """For each call in turn, the outputs of LiteRT itself, and those of our translation in ONNX Runtime."""
 
     def run(*subgraphs, calls=1, open_sizes=False, delegate=False):
-        path = tflite_builder.write(tflite_builder.build(*subgraphs), tmp_path / "model.tflite")
+        model = tflite_builder.build(*subgraphs)
+        path = tflite_builder.write(model, tmp_path / "model.tflite")
+        if delegate:
+            path = tflite_builder.write(with_shapes(model, path), tmp_path / "shaped.tflite")
         given = {f"x{n}": tensor.data for n, tensor in enumerate(subgraphs[0].inputs)}
         resolver = OpResolverType.AUTO if delegate else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         interpreter = Interpreter(str(path), experimental_op_resolver_type=resolver)

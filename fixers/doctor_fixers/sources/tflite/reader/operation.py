@@ -25,13 +25,7 @@ readings: dict[str, Reading] = {}
 linear: set[str] = set()
 
 _KIND = schema.ActivationFunctionType
-ACTIVATIONS: dict[int, Callable[[Value], Value]] = {
-    _KIND.NONE: lambda x: x,
-    _KIND.RELU: op.Relu,
-    _KIND.RELU_N1_TO_1: lambda x: op.Clip(x, -1, 1),
-    _KIND.RELU6: lambda x: op.Clip(x, 0, 6),
-    _KIND.TANH: op.Tanh,
-}
+_BOUNDS = {_KIND.NONE: (-np.inf, np.inf), _KIND.RELU: (0, np.inf), _KIND.RELU_N1_TO_1: (-1, 1), _KIND.RELU6: (0, 6)}
 
 
 def reads(*names: str, is_linear: bool = False) -> Callable[[Reading], Reading]:
@@ -120,6 +114,18 @@ class Operation:
         return [self.scope.tensors[index] for index in listed(self.raw.outputs)]
 
     def activated(self, value: Value) -> Value:
-        if (kind := self.option("fusedActivationFunction")) not in ACTIVATIONS:
+        kind = self.option("fusedActivationFunction")
+        if kind == _KIND.NONE:
+            return value
+        if kind == _KIND.TANH:
+            return op.Tanh(value)
+        if kind not in _BOUNDS:
             raise Decline(f"its activation has the unknown number {kind}")
-        return ACTIVATIONS[kind](value)
+        return op.Relu(value) if kind == _KIND.RELU else op.Clip(value, *_BOUNDS[kind])
+
+    def finished(self, value: Value) -> Value:
+        """The result, with its activation. Runtimes fuse an integer layer only if the rounding comes right after it."""
+        scale, bounds = scale_of(self.results[0]), _BOUNDS.get(self.option("fusedActivationFunction"))
+        if not scale or not bounds or scale.step.ndim:
+            return self.activated(value)
+        return value if scale.covers(*bounds) else self.activated(scale.rounded(value))

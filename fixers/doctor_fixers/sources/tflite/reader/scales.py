@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from doctor.formats.tflite import quantization
-from doctor_fixers.onnx.build import op
+from doctor.formats.tflite import DTYPES, quantization
+from doctor_fixers.onnx.build import make, op
 from doctor_fixers.onnx.graph import Value, constant
+from doctor_fixers.onnx.rounding import ANY_TIES
 from doctor_fixers.onnx.shaping import as_float, exact_cast
 from doctor_fixers.sources.tflite.reader.storage import dtype_of
 
-_CODE_TYPES = (np.int8, np.uint8, np.int16)
+_CODE_TYPES = ("int8", "uint8", "int16", "int4", "uint4", "int2")
 
 
 def unsigned(codes: np.ndarray) -> np.ndarray:
@@ -44,18 +45,27 @@ class Scale:
             # Before opset 21, ONNX's quantisation has only 8 bits.
             step, zero = self._spread(codes.rank)
             return (as_float(codes) - zero) * step
-        return op.DequantizeLinear(codes, constant(self.step), constant(self.zero), axis=self._axis)
+        return self._converted("DequantizeLinear", codes)
 
     def codes(self, real: Value) -> Value:
         if self.zero.dtype == np.int16:
             step, zero = self._spread(real.rank)
             limits = np.iinfo(np.int16)
             return exact_cast(op.Clip(op.Round(real / step) + zero, limits.min, limits.max), np.int16)
-        return op.QuantizeLinear(real, constant(self.step), constant(self.zero), axis=self._axis)
+        return self._converted("QuantizeLinear", real)
 
-    @property
-    def _axis(self) -> int | None:
-        return self.axis if self.step.ndim else None
+    def rounded(self, real: Value) -> Value:
+        return self.inside.real(self.inside.codes(real))
+
+    def covers(self, low: float, high: float) -> bool:
+        """Whether every code stands for a value between these, give or take the rounding."""
+        limits = np.iinfo(self.zero.dtype)
+        least, most = self.real_array(np.array([limits.min, limits.max]))
+        return bool(low - self.step / 2 <= least and most <= high + self.step / 2)
+
+    def _converted(self, name: str, value: Value) -> Value:
+        attrs = {"axis": self.axis if self.step.ndim else None}
+        return make(name, [value, constant(self.step), constant(self.zero)], attrs, tags=frozenset({ANY_TIES}))[0]
 
     def _spread(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
         # Old converters give a bias the axis of its weights.
@@ -65,11 +75,11 @@ class Scale:
 
 def scale_of(tensor: Any) -> Scale | None:
     """None for a tensor that holds what it seems to. A bias takes its scale from its layer."""
-    if not quantization(tensor) or (dtype := dtype_of(tensor)) not in _CODE_TYPES:
+    if DTYPES.get(tensor.type) not in _CODE_TYPES or not quantization(tensor):
         return None
     parameters = tensor.quantization
     step = np.asarray(parameters.scale, np.float32)
-    zero = np.resize(parameters.zeroPoint, step.shape).astype(dtype)
+    zero = np.resize(parameters.zeroPoint, step.shape).astype(dtype_of(tensor))
     if step.size == 1:
         return Scale(step.reshape(()), zero.reshape(()))
     return Scale(step, zero, parameters.quantizedDimension)

@@ -14,14 +14,16 @@ from doctor.ports import Dims, State
 from doctor.registry import import_submodules
 from doctor_fixers.onnx.build import origin
 from doctor_fixers.onnx.graph import Decline, Graph, Value, constant
+from doctor_fixers.onnx.layout import name_before_transpose
+from doctor_fixers.onnx.save import lowest_opset
 from doctor_fixers.onnx.shaping import cast
 from doctor_fixers.sources.tflite.reader.operation import Complex, Operation, Reading, linear, readings
 from doctor_fixers.sources.tflite.reader.scales import scale_of
 from doctor_fixers.sources.tflite.reader.storage import dtype_of, stored_array
 from doctor_fixers.sources.tflite.reader.variables import Variables
 
-# The first with DFT and LayerNormalization, and old enough for most runtimes in use.
-_OPSET = 17
+# Old enough for most runtimes in use, unless an operator such as Gelu came later.
+_LEAST_OPSET, _MOST_OPSET = 17, 20
 # From a serialised node of TensorFlow's, its operands and the number of its results: those results.
 NodeTranslator = Callable[[bytes, list[Value], int], list[Value]]
 _CUT_ADVICE = "cut the model before it with {}, and do the rest in your own code"
@@ -82,7 +84,7 @@ class Scope:
         if not (scale := scale_of(self.tensors[index])):
             self._reals[index] = value
         elif value.dtype == np.int8:
-            self._reals[index] = scale.inside.real(scale.inside.codes(scale.real(value)))
+            self._reals[index] = scale.rounded(scale.real(value))
             self._codes[index] = value
         else:
             self._reals[index], self._codes[index] = scale.real(value), value
@@ -134,6 +136,9 @@ class Scope:
 
     def _unknown(self, operation: Operation, label: str) -> Unrepairable:
         name = operation.name
+        if name == "edgetpu-custom-op":
+            reason = "the network was compiled for the Edge TPU, into one block that only that device can run"
+            return Unrepairable(reason, label, "give the file from before edgetpu_compiler, without `_edgetpu`")
         if self.model.operatorCodes[operation.raw.opcodeIndex].customCode:
             reason = f"`{name}` is a custom operator: the file has its name, but not what it computes"
         else:
@@ -150,6 +155,7 @@ class Scope:
 
 def _named(value: Value, tensor: Any) -> Value:
     value.name = value.name or text(tensor.name)
+    name_before_transpose(value, value.name)
     return value
 
 
@@ -183,7 +189,8 @@ def read_model(
         for name, index in source.edge_indices("inputs").items():
             tensor = scope.tensors[index]
             inputs.append(Value(dtype_of(tensor), (shapes or {}).get(name, port_of(name, tensor).shape), name))
-            scope.feed(index, inputs[-1])
+            with origin(name):
+                scope.feed(index, inputs[-1])
         scope.run(listed(scope.subgraph.operators))
         for name, index in source.edge_indices("outputs").items():
             outputs[name] = scope.stored(index)
@@ -194,5 +201,6 @@ def read_model(
         raise Unrepairable(f"it cannot be converted: {reason}") from reason
     inputs += [before for _, before, _ in states]
     outputs |= {state.next: after for state, _, after in states}
-    graph = Graph(inputs, list(outputs.values()), list(outputs), {"": _OPSET})
-    return graph, tuple(state for state, _, _ in states)
+    graph = Graph(inputs, list(outputs.values()), list(outputs))
+    opset = min(lowest_opset(graph, _LEAST_OPSET), _MOST_OPSET)
+    return replace(graph, opsets={"": opset}), tuple(state for state, _, _ in states)

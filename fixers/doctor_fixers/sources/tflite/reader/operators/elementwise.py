@@ -45,7 +45,7 @@ _OWN = ("MUL", "ADD", "SUB", "PRELU", "FLOOR_MOD")
 @reads(*(_PLAIN.keys() - _FORMULAS.keys() - set(_OWN)))
 @reads("ADD", "SUB", is_linear=True)
 def plain(operation: Operation) -> Value:
-    return operation.activated(make(_PLAIN[operation.name], operation.operands)[0])
+    return operation.finished(make(_PLAIN[operation.name], operation.operands)[0])
 
 
 @reads(*_FORMULAS)
@@ -58,7 +58,7 @@ def multiply(operation: Operation) -> Value | Complex:
     a, b = operation.content(0), operation.content(1)
     if isinstance(a, Complex):
         return Complex(a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real)
-    return operation.activated(a * b)
+    return operation.finished(a * b)
 
 
 @reads(*_CLIPS)

@@ -21,10 +21,10 @@ def dense(operation: Operation) -> Value:
     if is_hybrid(operation, 0, 1):
         total = _hybrid_product(operation, x)
     elif x.rank == 2 and bias:
-        return operation.activated(op.Gemm(x, weights_of(operation, 0, 1, (0, 1)), bias, transB=1))
+        return operation.finished(op.Gemm(x, weights_of(operation, 0, 1, (0, 1)), bias, transB=1))
     else:
         total = x @ weights_of(operation, 0, 1, (1, 0))
-    return operation.activated(total + bias if bias else total)
+    return operation.finished(total + bias if bias else total)
 
 
 def _hybrid_product(operation: Operation, x: Value) -> Value:

@@ -46,7 +46,7 @@ def _remember(operation: Operation, position: int, value: Value) -> None:
 def _as_stored(operation: Operation, position: int, value: Value) -> Value:
     """An integer layer rounds its states at every step."""
     scale = operation.scale(position)
-    return scale.inside.real(scale.inside.codes(value)) if scale else value
+    return scale.rounded(value) if scale else value
 
 
 def _array(operation: Operation, position: int) -> np.ndarray:

@@ -45,12 +45,12 @@ def convolution(operation: Operation) -> Value:
     x, weights = channels_first(operation[0]), weights_of(operation, 0, 1, _WEIGHT_AXES[operation.name])
     channels = (x.shape and x.shape[1]) or int(operation.tensor(0).shape[-1])
     if is_hybrid(operation, 0, 1):
-        # XNNPACK leaves weights with a single scale to an older kernel.
-        is_old = operation.name == "CONV_2D" and operation.tensor(1).quantization.scale.size == 1
-        x = rounded_rows(x, list(range(1, x.rank)), symmetric=is_old)
+        # XNNPACK runs a pointwise convolution as a dense layer, whose rows are the pixels.
+        is_dense = weights.dims[1:] == [channels, 1, 1] and _each_axis(operation, "stride{}") == [1, 1]
+        x = rounded_rows(x, [1] if is_dense and operation.name == "CONV_2D" else list(range(1, x.rank)))
     dilations, groups = _each_axis(operation, "dilation{}Factor"), channels // weights.dim(1)
     result = op.Conv(x, weights, bias_of(operation, 0, 1, 2), group=groups, dilations=dilations, **_window(operation))
-    return channels_last(operation.activated(result))
+    return channels_last(operation.finished(result))
 
 
 @reads("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
@@ -68,7 +68,7 @@ def transposed_convolution(operation: Operation) -> Value:
         entries(operation.index(0))[1:-1],
         _each_axis(operation, "dilation{}Factor"),
     )
-    return channels_last(operation.activated(result))
+    return channels_last(operation.finished(result))
 
 
 def spread_out(
@@ -106,7 +106,7 @@ def pool(operation: Operation) -> Value:
         result = op.Sqrt(op.AveragePool(x * x, **window))
     else:
         result = make("MaxPool" if operation.name == "MAX_POOL_2D" else "AveragePool", [x], window)[0]
-    return channels_last(operation.activated(result))
+    return channels_last(operation.finished(result))
 
 
 @reads("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
