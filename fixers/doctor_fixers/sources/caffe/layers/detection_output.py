@@ -10,9 +10,9 @@ import numpy as np
 
 from doctor.formats.layered.network import Layer
 from doctor_fixers.onnx.build import make, op
-from doctor_fixers.onnx.graph import Value
+from doctor_fixers.onnx.graph import Value, constant
 from doctor_fixers.onnx.shaping import as_float, exact_cast, move_axis, part, reshape, stack
-from doctor_fixers.onnx.suppression import corners, pick, suppress
+from doctor_fixers.onnx.suppression import corners, suppress
 from doctor_fixers.sources.caffe.network import builds, shaped, sizes
 from doctor_fixers.sources.caffe.rows import COLUMNS
 
@@ -81,7 +81,7 @@ def best_rows(boxes: Value, scores: Value, choice: Choice, skipped_label: int) -
     numbers, classes, best, real = suppress(
         areas, scores, None, per_class, choice.total, choice.overlap, choice.threshold
     )
-    found = pick(reshape(boxes, [0, -1, 4]), numbers * boxes.dim(2) + classes if boxes.dim(2) > 1 else numbers)
+    found = _picked(boxes, exact_cast(numbers, np.int32), exact_cast(classes, np.int32))
     labels = classes + op.Min(op.Relu(classes - (skipped_label - 1)), 1)
     pictures = reshape(op.Range(0, as_float(op.Gather(op.Shape(scores), 0)), 1), [-1, 1]) * real
     rows = op.Concat(reshape(stack([pictures, labels, best], 2), [-1, 3]), found, axis=1)
@@ -95,10 +95,17 @@ def best_rows(boxes: Value, scores: Value, choice: Choice, skipped_label: int) -
 
 
 def _taking_part(boxes: Value, scores: Value, most: int) -> tuple[Value, Value]:
-    count, classes, sets = sizes(scores, 1), scores.dim(2), boxes.dim(2)
+    count, classes = sizes(scores, 1), scores.dim(2)
     if most < 1 or (count.const is not None and count.ints[0] <= most):
         return boxes, scores
     best, numbers = make("TopK", [move_axis(scores, 2, 1), op.Min(count, [most])], {"axis": 2}, 2)
-    places = as_float(move_axis(numbers, 1, 2)) * sets + np.arange(classes)[None, None] % sets
-    chosen = pick(reshape(boxes, [0, -1, 4]), op.Flatten(places, axis=1))
+    chosen = _picked(boxes, exact_cast(move_axis(numbers, 1, 2), np.int32), constant(range(classes), np.int32))
     return shaped(chosen, sizes(scores, 0), -1, classes, 4), move_axis(best, 1, 2)
+
+
+def _picked(boxes: Value, numbers: Value, classes: Value) -> Value:
+    """[rows, 4], by the boxes' numbers in each picture. In integers, which quantisation leaves exact."""
+    batch, count = (exact_cast(op.Gather(op.Shape(boxes), axis), np.int32) for axis in (0, 1))
+    places = numbers + reshape(op.Range(0, batch, 1) * count, [-1, *[1] * (numbers.rank - 1)])
+    places = places * boxes.dim(2) + (classes if boxes.dim(2) > 1 else classes * 0)
+    return op.Gather(reshape(boxes, [-1, 4]), reshape(places, [-1]))
