@@ -154,3 +154,9 @@ def test_a_folder_gives_each_model_once_and_says_what_it_skips(tmp_path, caplog)
 def test_the_static_check_knows_which_releases_read_them(tmp_path):
     checks = doctor.check(yolo(tmp_path), ["opencv@4.6", "opencv@5.1"], static=True).targets
     assert [[finding.rule for finding in check.findings] for check in checks] == [[], ["FILE002"]]
+
+
+def test_darknet_settings_that_opencv_ignores(tmp_path):
+    path = darknet(tmp_path, FIRST + "dilation=2\nstride_x=2\nstride_y=1", NUMBERS)
+    findings = doctor.check(path, ["opencv@4.14"], static=True).targets[0].findings
+    assert [(finding.rule, finding.nodes) for finding in findings] == [("CV030", ("conv_0",))] * 2

@@ -23,6 +23,7 @@ _ACTIVATIONS = {
     "tanh": "TanH",
 }  # fmt: skip
 _FLOAT_BYTES = 4
+_AXIS_STRIDES = ("stride_x", "stride_y")
 # Settings that OpenCV 4.14 never reads, each with the value at which that does no harm.
 _IGNORED = {
     "convolutional": {"dilation": 1, "antialiasing": 0, "binary": 0, "xnor": 0},
@@ -124,6 +125,8 @@ class _Reader:
         for key, harmless in _IGNORED.get(section.kind, {}).items():
             if section.number(key, harmless) != harmless:
                 self.ignored.append(Ignored(self._last.name, f"`{key}` of [{section.kind}]"))
+        if any(section.settings.get(key) not in (None, section.settings.get("stride")) for key in _AXIS_STRIDES):
+            self.ignored.append(Ignored(self._last.name, "`stride_x` and `stride_y`"))
         if activation != "linear":
             self._add(activation, _ACTIVATIONS[activation], negative_slope=0.1 if activation == "leaky" else 0)
         if min(self._last[1:]) < 1:
@@ -185,6 +188,8 @@ class _Reader:
     def _section_connected(self, section: Section) -> None:
         count = section.whole("output", 1, least=1)
         layer = self._add("fullyConnected", "InnerProduct", num_output=count)
+        if section.whole("batch_normalize", 0):
+            self.ignored.append(Ignored(layer.name, "that Darknet stores a [connected] layer's normalisation last"))
         self._load(section, layer, count, math.prod(self._last[1:]))
         self._resize(lambda side: 1, count)
 

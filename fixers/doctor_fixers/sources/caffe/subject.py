@@ -47,7 +47,10 @@ class CaffeSubject(DraftSubject):
         except Decline as reason:
             raise Unrepairable("one of its layers takes only a batch of 1; give that shape with --input") from reason
         self.inputs, self.outputs = self._interface.inputs, self._interface.outputs
-        self.reference_repairs = [Step("edit-text", f"{source.config.name}: {edit}") for edit in source.edits]
+        if source.edits:
+            self.reference_repairs = [
+                Step("edit-text", f"in a copy of {source.config.name}, {'; '.join(source.edits)}")
+            ]
         self._drafts: dict[tuple[Dims, ...], route.Draft] = {}
         detectors = [layer for layer in source.layers if layer.kind in rows.DETECTORS]
         self._detectors = {layer.name: layer for layer in detectors if layer.name in source.outputs}
