@@ -93,7 +93,9 @@ class Steering:
         """How far the input is from each open side. It is kept if it takes one."""
         try:
             margins = self._watch.margins(feed)
-        except RuntimeFailure:
+        except RuntimeFailure as failure:
+            # The next input along that line would hang or crash too.
+            self._budget *= failure.kind == "refused"
             return {}
         distances, taken = {}, []
         for (number, side), (nearest, _) in list(self._nearest.items()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -20,6 +21,7 @@ from doctor.proof.decisions import Steering
 from doctor.proof.draws import draw
 from doctor.proof.edges import Edges
 from doctor.proof.noise import measured_tolerance
+from doctor.proof.roles import is_setting
 from doctor.proof.shapes import SIZE_KINDS, Shapes, guess_shapes, other_shapes
 from doctor.proof.subject import Subject
 
@@ -27,6 +29,9 @@ _SEARCH_SAMPLES = 2
 _PROOF_SAMPLES = 3
 # The user's samples that are kept in memory, and that go to a runtime in one call. The rest are streamed.
 _HELD_SAMPLES, _HELD_BYTES = 32, 64 * 2**20
+_EDGE_BYTES = 2**30
+# An edge input may take this many times as long as the first, which included loading.
+_PATIENCE = 5
 _LARGE_BYTES = 50 * 2**20
 # Extra runs of the source are rationed by count and not by time, so that a busy machine cannot change a verdict.
 _MOST_EXTRA_RUNS, _EXTRA_WORK, _WORK_PER_VALUE = 96, 6e8, 64
@@ -48,7 +53,9 @@ class Evidence:
         self._data = load_samples(subject)
         self._proofs: list[Batch] = []
         self.shapes = self._choose_shapes()
+        start = time.monotonic()
         self.search = self._first_batch()
+        self._first_seconds = time.monotonic() - start
         self.is_measured = subject.hints.tolerance is None and not self.no_reference and subject.is_approximate
         self.tolerance = self._choose_tolerance()
         if subject.source.size > _LARGE_BYTES:
@@ -96,12 +103,16 @@ class Evidence:
         watch, given = subject.watch(), {name: rows[0] for name, rows in self._data.items()}
         tests_for_nan = bool(watch and any(decision.kind == "nan" for decision in watch.decisions))
         edges = Edges(subject.inputs, typical, given, self._rng).all(tests_for_nan, subject.sizes_depend_on_data)
-        taken = self._taken(itertools.islice(edges, max(2, 16 * _HELD_BYTES // self.feed_bytes)))
-        if watch:
-            steering = Steering(watch, subject.inputs, self.extra_runs, self._rng)
-            known = [*self.search.feeds, *self.proof(0).feeds[-_PROOF_SAMPLES:], *(edge.feed for edge, _ in taken)]
-            taken += self._taken(steering.inputs(known))
-            self.unreached = steering.unreached
+        with subject.session.impatient(max(limits.PROBE_SECONDS, _PATIENCE * self._first_seconds)):
+            taken = self._taken(itertools.islice(edges, max(2, _EDGE_BYTES // self.feed_bytes)))
+            if watch:
+                # Where sizes follow the data, a setting may be a duration or a count.
+                may_grow = subject.sizes_depend_on_data
+                ports = [port for port in subject.inputs if not (may_grow and is_setting(port, self.shapes))]
+                steering = Steering(watch, ports, self.extra_runs, self._rng)
+                known = [*self.search.feeds, *self.proof(0).feeds[-_PROOF_SAMPLES:], *(edge.feed for edge, _ in taken)]
+                taken += self._taken(steering.inputs(known))
+                self.unreached = steering.unreached
         return taken
 
     @cached_property

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,13 +41,14 @@ class Worker:
         self._noise = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         self._process: subprocess.Popen[bytes] | None = None
         self.starts = 0
+        self.most_seconds = limits.CALL_SECONDS
         self._running()
 
     def call(self, function: str, *, seconds: float = limits.CALL_SECONDS, **arguments: Any) -> Any:
         if self._unchecked:
             self._check_release(self._unchecked)
             self._unchecked = None
-        return self._call(function, seconds, arguments)
+        return self._call(function, min(seconds, self.most_seconds), arguments)
 
     def _check_release(self, target: Target) -> None:
         """A verdict is worth nothing if it came from another release than the one that it names."""
@@ -142,6 +143,18 @@ class Session:
     def folder(self) -> Path:
         """A new, empty scratch folder."""
         return Path(tempfile.mkdtemp(dir=self._scratch.name, prefix=""))
+
+    @contextlib.contextmanager
+    def impatient(self, seconds: float) -> Iterator[None]:
+        """For inputs of our own making, on which a model may loop or grow without end."""
+        workers = list(self._workers.values())
+        for worker in workers:
+            worker.most_seconds = seconds
+        try:
+            yield
+        finally:
+            for worker in workers:
+                worker.most_seconds = limits.CALL_SECONDS
 
     def holds(self, path: Path) -> bool:
         return path.is_relative_to(self._scratch.name)

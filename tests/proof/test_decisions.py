@@ -36,3 +36,11 @@ def test_a_side_that_no_input_takes_is_named(saved, cli):
     path = saved(build(text, two=np.float32(2)))
     assert doctor.check(path, ["ort"]).targets[0].unreached == ("`never_node` above its threshold",)
     assert "no input had: `never_node` above its threshold" in cli("fix", path, "-t", "ort").stdout
+
+
+def test_a_setting_that_sizes_the_output_is_not_steered(evidence):
+    text = """(float[1,20] x, float[1] scale) => (y, z) {
+        s = Squeeze(scale) n = Mul(s, many) y = Range(zero, n, one) z = Greater(scale, far) }"""
+    found = evidence(build(text, many=np.float32(1e4), zero=np.float32(0), one=np.float32(1), far=np.float32(1e3)))
+    assert max(outputs["y"].size for _, outputs in found.edges) <= 1e4
+    assert found.unreached == ["`z_node` above its threshold"]
