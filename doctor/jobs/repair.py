@@ -1,6 +1,7 @@
 """`fix`: the untouched model first, then each candidate in turn, until one is proved."""
 
 from doctor.errors import Unrepairable, contained
+from doctor.hints import DEFAULT_TOLERANCE
 from doctor.jobs.annotation import annotated
 from doctor.proof.candidate import Candidate
 from doctor.proof.trial import Attempts, Culprit, Trial
@@ -22,7 +23,7 @@ def repair(trial: Trial) -> tuple[Candidate, Proof] | Culprit:
             trial.note("verification on new inputs", str(proof.outcome))
             continue
         fallbacks.append((candidate, proof))
-        if not (shortfalls := _shortfalls(trial, proof)) or len(fallbacks) == _MOST_FALLBACKS:
+        if not (shortfalls := _shortfalls(trial, candidate, proof)) or len(fallbacks) == _MOST_FALLBACKS:
             break
         trial.note("verification", "; ".join(shortfalls))
         trial.keep_as_fallback(is_sound=not proof.serious_flaws and not proof.doubt)
@@ -32,14 +33,15 @@ def repair(trial: Trial) -> tuple[Candidate, Proof] | Culprit:
     return max(reversed(culprits), key=lambda each: (bool(each.node), bool(each.op)), default=trial.last_failure())
 
 
-def _shortfalls(trial: Trial, proof: Proof) -> list[str]:
-    """What another repair might mend. A doubt about the source itself is not among them."""
-    outcome = proof.outcome
-    is_loose = outcome.toss_ups or (trial.evidence.is_measured and outcome.error > trial.evidence.tolerance / 100)
-    is_the_sources = outcome.doubt or trial.evidence.random_outputs or proof.layers_checked
-    doubt = proof.doubt if is_loose and not is_the_sources else None
-    flaws = [flaw.text for flaw in proof.flaws if not (flaw.is_extreme and flaw.is_slight)]
-    return list(filter(None, (*flaws, proof.resize_failure, doubt)))
+def _shortfalls(trial: Trial, candidate: Candidate, proof: Proof) -> list[str]:
+    """What another repair might mend. Rounding on an extreme input, and a doubt about the source itself, are not."""
+    evidence, outcome = trial.evidence, proof.outcome
+    mendable = [flaw for flaw in proof.flaws if not (flaw.is_extreme and (flaw.is_slight or evidence.is_measured))]
+    # A later route may be able to check the layers.
+    lacks_layers = evidence.is_measured and outcome.error > DEFAULT_TOLERANCE and not candidate.check_layers
+    is_open = (outcome.toss_ups or lacks_layers) and not outcome.doubt and not evidence.random_outputs
+    texts = [*(flaw.text for flaw in mendable), proof.resize_failure, proof.doubt if is_open else None]
+    return list(filter(None, texts))
 
 
 def _badness(proof: Proof) -> tuple[int, ...]:
