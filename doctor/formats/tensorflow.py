@@ -13,6 +13,7 @@ from doctor import limits
 from doctor.errors import UnreadableModel, UsageError, unknown_name
 from doctor.formats.builtin import names_checkpoint
 from doctor.formats.graphdef.graph import node_of
+from doctor.formats.graphdef.signatures import rank_signatures
 from doctor.formats.graphdef.view import GraphView
 from doctor.formats.sniff import mapped, sniff
 from doctor.formats.source import Link, Source
@@ -33,6 +34,7 @@ class TensorFlowSource(Source):
     checkpoint: Path | None = None
     signature: Any = None
     versions: dict[str, str] = field(default_factory=dict)
+    signature_guess: str | None = None
 
     def view(self, hints: Hints) -> GraphView:
         return GraphView(self.graph, hints, self.signature, self.config, is_frozen=self.checkpoint is None)
@@ -95,14 +97,19 @@ def _parse(path: Path, message: Any, kind: str) -> Any:
 
 
 def _checkpoint_files(prefix: Path) -> list[Path]:
-    """The index and every shard; or the single file of the oldest format."""
+    """The index and every shard; or the files of the oldest format."""
     shards = sorted(file for file in prefix.parent.iterdir() if file.name.startswith(f"{prefix.name}.data-"))
     if (index := Path(f"{prefix}.index")).is_file():
         total = re.search(r"-of-(\d+)$", shards[0].name) if shards else None
         if not total or len(shards) < int(total[1]):
             raise UnreadableModel(f"the checkpoint {prefix} lacks a `.data-*` file, which holds its weights", "FILE004")
         return [index, *shards]
-    return [prefix] if prefix.is_file() else []
+    return [prefix] if prefix.is_file() else _old_shards(prefix)
+
+
+def _old_shards(prefix: Path) -> list[Path]:
+    pattern = re.compile(re.escape(prefix.name) + r"-\d{5}-of-\d{5}")
+    return sorted(file for file in prefix.parent.iterdir() if pattern.fullmatch(file.name))
 
 
 def _checkpoint_prefix(path: Path) -> Path:
@@ -110,8 +117,8 @@ def _checkpoint_prefix(path: Path) -> Path:
     state = folder / "checkpoint" if path.is_dir() else path
     if state.is_file() and (named := re.match(rb'model_checkpoint_path: *"(.*)"', mapped(state)[:4096])):
         # The stored path is the trainer's; only its last part means anything here.
-        prefix = folder / re.split(r"[\\/]", named[1].decode(errors="replace"))[-1]
-        if Path(f"{prefix}.index").is_file() or prefix.is_file():
+        prefix = folder / re.split(r"[\\/]", named[1].decode(errors="replace"))[-1].partition("-?????")[0]
+        if Path(f"{prefix}.index").is_file() or prefix.is_file() or _old_shards(prefix):
             return prefix
     if path.is_dir() or path.name == "checkpoint":
         indexes = sorted(folder.glob("*.index"))
@@ -121,7 +128,9 @@ def _checkpoint_prefix(path: Path) -> Path:
             )
             raise UnreadableModel(f"{folder} is a folder with {problem}", "FILE004")
         path = indexes[0]
-    return path.with_name(re.sub(r"\.(meta|index|data-\d+-of-\d+)$", "", path.name, flags=re.IGNORECASE))
+    return path.with_name(
+        re.sub(r"(\.(meta|index|data-\d+-of-\d+)|-\d{5}-of-\d{5})$", "", path.name, flags=re.IGNORECASE)
+    )
 
 
 def _read_checkpoint(path: Path, kind: str) -> TensorFlowSource:
@@ -132,6 +141,9 @@ def _read_checkpoint(path: Path, kind: str) -> TensorFlowSource:
         raise UnreadableModel(f"{problem}, so the model's code is needed to export it", "FILE004")
     meta = _parse(meta_path, MetaGraphDef, "meta-graph")
     files = _checkpoint_files(prefix) if prefix != meta_path else []
+    if files and files == _old_shards(prefix):
+        # TensorFlow reads these through a pattern.
+        prefix = Path(f"{prefix}-?????-of-?????")
     versions = {"TensorFlow": meta.meta_info_def.tensorflow_version}
     return TensorFlowSource(
         meta_path,
@@ -162,10 +174,8 @@ def _read_saved_model(path: Path, kind: str, hints: Hints) -> TensorFlowSource:
     }
     if hints.signature and hints.signature not in signatures:
         raise unknown_name("signature", hints.signature, signatures)
-    keys = [hints.signature, "serving_default", "default", *(signatures if len(signatures) == 1 else ())]
-    signature = next((signatures[key] for key in keys if key in signatures), None)
-    if signatures and signature is None:
-        raise UsageError(f"choose one of the SavedModel's signatures with --signature: {', '.join(sorted(signatures))}")
+    keys = [hints.signature] if hints.signature else rank_signatures(meta.graph_def, signatures)
+    signature = signatures[keys[0]] if keys else None
     if not signatures and meta.HasField("object_graph_def"):
         raise UnreadableModel(
             f"{path.parent} is a SavedModel with no signature; save it again with `signatures=`", "FILE007"
@@ -174,6 +184,11 @@ def _read_saved_model(path: Path, kind: str, hints: Hints) -> TensorFlowSource:
     files = _checkpoint_files(prefix) if prefix.parent.is_dir() else []
     versions = {"TensorFlow": meta.meta_info_def.tensorflow_version}
     folder = path.parent if path.name in _SAVED_MODEL_FILES and path.parent.name else path
+    guess = None
+    if len(keys) > 1:
+        others = ", ".join(f"`{key}`" for key in keys[1:])
+        guess = f"the signature is `{keys[0]}`; runners-up: {others}; choose with --signature"
+    checkpoint = prefix if files else None
     return TensorFlowSource(
-        folder, "saved-model", [path, *files], meta.graph_def, None, prefix if files else None, signature, versions
+        folder, "saved-model", [path, *files], meta.graph_def, None, checkpoint, signature, versions, guess
     )

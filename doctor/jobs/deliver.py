@@ -55,6 +55,7 @@ def attempt(
         found = Culprit.of(error)
     if isinstance(found, Culprit):
         content = manifest.failure(target, source.name, found, trial.tried)
+        content |= manifest.guesses(evidence.subject)
         content["failure"]["later_release"] = _later_release(source, evidence.subject.hints, target)
         content["failure"]["advice"] = _advice(evidence, content["failure"])
         reproducer = found.reproducer

@@ -6,6 +6,7 @@ from typing import Any
 
 from doctor.jobs.limitations import doubt_of, limits_of
 from doctor.proof.candidate import Candidate, Step
+from doctor.proof.subject import Subject
 from doctor.proof.trial import Culprit, Trial
 from doctor.proof.verify import Proof
 from doctor.targets import Target
@@ -18,6 +19,7 @@ def success(trial: Trial, candidate: Candidate, proof: Proof) -> dict[str, Any]:
     status = "fixed" if candidate.steps else "ok"
     return _header("unverified" if doubt else status, trial.target, subject.source.name) | {
         **proof.interface,
+        **guesses(subject),
         "steps": [_step(step) for step in candidate.steps],
         "limits": limits_of(trial, candidate, proof),
         "verification": {
@@ -36,6 +38,10 @@ def success(trial: Trial, candidate: Candidate, proof: Proof) -> dict[str, Any]:
         **proof.details,
         "tried": trial.tried,
     }
+
+
+def guesses(subject: Subject) -> dict[str, Any]:
+    return {"guesses": subject.guesses} if subject.guesses else {}
 
 
 def failure(target: Target, source: str, culprit: Culprit, tried: list[str]) -> dict[str, Any]:

@@ -81,6 +81,8 @@ class Subject(ABC):
         self.reference_repairs: list[Step] = []
         # The operators, if any, that nothing but our own lowerings can run.
         self.own_definitions: str | None = None
+        # Choices that the user did not make and the file does not settle, each as a sentence.
+        self.guesses: list[str] = []
 
     @abstractmethod
     def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:

@@ -115,6 +115,8 @@ def fix_report(result: FixResult) -> Text:
     for target in result.targets:
         manifest = target.manifest
         out.line(f"  {result.model} for {manifest['runtime']}", target.status, _style(target.status))
+        for guess in manifest.get("guesses", ()):
+            out.line(guess, "  guessed: ", _style("warning"))
         (_failure if target.status == "failed" else _success)(out, target)
         if kept := manifest.get("kept"):
             out.line(f"{', '.join(kept)}, from an earlier run", "  kept: ", "bold")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from .tf_convert import (
     to_onnx,
     to_tflite,
 )
-from .tf_graphs import import_graph, parse, session_for
+from .tf_cudnn import replace_cudnn
+from .tf_graphs import as_text, dtype_name, import_graph, parse, session_for
 from .tf_keras import evaluate_keras, keras_tensors, open_keras, trace_keras
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "keras_tensors",
     "open_keras",
     "optimise",
+    "replace_cudnn",
     "sparsify",
     "to_onnx",
     "to_tflite",
@@ -51,17 +54,13 @@ def run(
 def read_checkpoint(prefix: str, keys: list[str]) -> dict[str, Any]:
     """Read directly: the graph's own restore and init operators never run."""
     reader = tf.train.load_checkpoint(prefix)
-    return {
-        key: reader.get_tensor(key)
-        for key in keys
-        if reader.has_tensor(key) and reader.get_variable_to_dtype_map()[key] != tf.string
-    }
+    return {key: as_text(reader.get_tensor(key)) for key in keys if reader.has_tensor(key)}
 
 
 def describe(graph: bytes, tensors: list[str]) -> list[Any]:
     """Types and shapes, as TensorFlow infers them."""
     found = map(import_graph(parse(graph)).get_tensor_by_name, tensors)
-    return [[item.dtype.base_dtype.name, None if item.shape.rank is None else item.shape.as_list()] for item in found]
+    return [[dtype_name(item.dtype), None if item.shape.rank is None else item.shape.as_list()] for item in found]
 
 
 def open_graph(key: str, graph: bytes, variables: dict[str, Any]) -> None:
@@ -70,7 +69,10 @@ def open_graph(key: str, graph: bytes, variables: dict[str, Any]) -> None:
     with imported.as_default():
         resets = []
         for name, value in variables.items():
-            target, source = imported.get_tensor_by_name(name + ":0"), tf.compat.v1.placeholder(value.dtype)
+            target, source = (
+                imported.get_tensor_by_name(name + ":0"),
+                tf.compat.v1.placeholder(tf.as_dtype(value.dtype)),
+            )
             is_resource = target.dtype == tf.resource
             resets.append(
                 tf.raw_ops.AssignVariableOp(resource=target, value=source)
@@ -85,8 +87,7 @@ def evaluate(key: str, feeds: list[dict[str, Any]], outputs: list[str]) -> list[
     session, resets, values = _sessions[key]
     session.run(resets, values)
     try:
-        return [session.run(outputs, feed) for feed in feeds]
+        return [list(map(as_text, session.run(outputs, feed))) for feed in feeds]
     except tf.errors.OpError as error:
-        raise RuntimeError(
-            error.message.split("\n\n")[-1] if "Detected at node" in error.message else error.message
-        ) from None
+        # Before the cause comes a list of where each node that is involved was defined.
+        raise RuntimeError(re.split(r"Node: '.*'\n", error.message)[-1]) from None

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import traceback
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 import tensorflow as tf
 
+from .tf_graphs import as_text, dtype_name
 from .tf_keras_files import cause_of, flip_kernels, in_few_words, load
 from .tf_keras_objects import Objects, known_as_keras, load_code
 
@@ -22,6 +24,7 @@ class _Opened(NamedTuple):
     has_code: bool
 
 
+_AUTOMATIC_NAME = re.compile(r"(keras_tensor|input_layer|input|output)(_\d+)?")
 _models: dict[str, _Opened] = {}
 
 
@@ -54,6 +57,8 @@ def open_keras(
             if flips_kernels:
                 flip_kernels(model)
             tensors, own_inputs, own_outputs = _named_tensors(model)
+            own_inputs, own_outputs = _as_asked(own_inputs, inputs, tensors), _as_asked(own_outputs, outputs, tensors)
+            tensors = {**tensors, **own_inputs, **own_outputs}
             if set(inputs + outputs) - set(tensors):
                 return {"layers": list(tensors)}
             fed = own_inputs if set(inputs) <= set(own_inputs) else {name: tensors[name] for name in inputs}
@@ -114,9 +119,15 @@ def _named_tensors(model: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str
     return {**tensors, **inputs, **outputs}, inputs, outputs
 
 
+def _as_asked(edges: dict[str, Any], asked: list[str], known: dict[str, Any]) -> dict[str, Any]:
+    """Each release and each session numbers unnamed tensors anew, so any such name means a model's only one."""
+    if len(edges) == len(asked) == 1 and asked[0] not in known and _AUTOMATIC_NAME.fullmatch(asked[0]):
+        return dict(zip(asked, edges.values()))
+    return edges
+
+
 def _port(name: str, tensor: Any) -> list[Any]:
-    dtype = tf.as_dtype(tensor.dtype).name
-    return [name, "str" if dtype == "string" else dtype, list(tensor.shape)]
+    return [name, dtype_name(tensor.dtype), list(tensor.shape)]
 
 
 def _bounds(model: Any, fed: dict[str, Any]) -> dict[str, int]:
@@ -154,7 +165,9 @@ def _call(model: Any, arrays: Any) -> list[Any]:
 
 def evaluate_keras(path: str, feeds: list[list[Any]]) -> list[Any]:
     with _using(path) as opened:
-        return [[value.numpy() for value in _call(opened.model, list(map(tf.constant, feed)))] for feed in feeds]
+        return [
+            [as_text(value.numpy()) for value in _call(opened.model, list(map(tf.constant, feed)))] for feed in feeds
+        ]
 
 
 def keras_tensors(path: str, feed: list[Any]) -> list[Any]:
@@ -178,9 +191,18 @@ def trace_keras(path: str) -> dict[str, Any]:
             *specs
         )
     variables = {id(variable.handle): variable for variable in traced.graph.variables}
+    lookups = [layer.lookup_table for layer in model._flatten_layers() if hasattr(layer, "lookup_table")]
+    by_handle = {id(table.resource_handle): table for table in lookups if hasattr(table, "resource_handle")}
+    values, tables = {}, {}
+    for outer, inner in traced.graph.captures:
+        if id(outer) in by_handle:
+            tables[inner.op.name] = [as_text(column.numpy()) for column in by_handle[id(outer)].export()]
+        else:
+            values[inner.op.name] = as_text(variables.get(id(outer), outer).numpy())
     return {
         "graph": traced.graph.as_graph_def().SerializeToString(),
         "inputs": [tensor.name for tensor in traced.inputs[: len(specs)]],
         "outputs": [tensor.name for tensor in traced.outputs],
-        "values": {inner.op.name: variables.get(id(outer), outer).numpy() for outer, inner in traced.graph.captures},
+        "values": values,
+        "tables": tables,
     }

@@ -1,12 +1,15 @@
 """Guesses a graph's outputs. A training graph has hundreds of loose ends, and nearly all belong to training."""
 
 import re
-from dataclasses import dataclass
+from typing import Any
 
 from doctor.formats.graphdef.graph import VARIABLES, GraphIndex, NodeDef, attr, data_inputs, node_of, tensor
+from doctor.formats.graphdef.losses import Facts, mark_losses
 from doctor.formats.graphdef.training import PLACEHOLDERS
 
-PIPELINE = re.compile(r"IteratorGetNext(Sync)?$|QueueDequeue|Decode(Jpeg|Png|Gif|Bmp|Image|Raw|Wav)$|Unstage$")
+PIPELINE = re.compile(
+    r"IteratorGetNext(Sync)?$|QueueDequeue|Decode(Jpeg|Png|Gif|Bmp|Image|Raw|Wav)$|Unstage$|ParseExample"
+)
 _TRAINING_OP = re.compile(
     r"Assign|Apply|Save|Restore|Summary|Assert$|NoOp$|Grad(V\d)?$|BackpropFilter|GradientArgs|CrossEntropy|Enqueue|"
     r"QueueClose|QueueSize|Dataset|^Iterator(V2|ToString|FromString|$)|MakeIterator|IsInitialized|L2Loss|InTopK|Print"
@@ -28,18 +31,9 @@ _LAYERS = (
     "StatefulPartitionedCall",
 )
 _RESULT_COUNTS = {"CombinedNonMaxSuppression": 4, "TopKV2": 2}
+_MOST_HEADS = 3
 _SIZES = ("Shape", "ShapeN", "Rank", "Size")
 _NO_RESULT = (*VARIABLES, *PLACEHOLDERS, "Const", "Switch", "Merge", "Exit", "TensorArrayV3", "TensorArraySizeV3")
-
-
-@dataclass
-class _Facts:
-    """`sources` are the inputs whose values reach a node, and `depth` the most layers on the way."""
-
-    sources: frozenset[str]
-    depth: int
-    loops: int
-    is_training: bool
 
 
 def rank_outputs(graph: GraphIndex, cuts: set[str]) -> tuple[list[str], list[str]]:
@@ -47,8 +41,7 @@ def rank_outputs(graph: GraphIndex, cuts: set[str]) -> tuple[list[str], list[str
     order = graph.upstream(graph.nodes, control=False)
     facts = _gather_facts(graph, order, cuts)
     has_optimiser = any("Apply" in node.op for node in order)
-    if has_optimiser:
-        _mark_what_needs_labels(order, facts)
+    mark_losses(graph, order, facts, has_optimiser)
     useful = {name for name, fact in facts.items() if fact.sources and not fact.is_training}
 
     def is_end(node: NodeDef) -> bool:
@@ -70,18 +63,30 @@ def rank_outputs(graph: GraphIndex, cuts: set[str]) -> tuple[list[str], list[str
     if has_optimiser:
         # The other ends of a training graph feed its metrics. Its author's names say more.
         named = [node for node in deep if _OUTPUT_NAME.search(node.name.rpartition("/")[2])]
-        best = [node for node in chosen if node.op != "ArgMax"][:1] or chosen[:1]
         last = max((facts[node.name].depth for node in named), default=0)
-        chosen = [node for node in named if facts[node.name].depth == last] or best
-        # The loss is usually taken from the logits, so they are a result as much as the probabilities are.
-        logits = [graph.producer(node.input[0]) for node in chosen if node.op == "Softmax"]
-        chosen += [node for node in logits if node is not None and node not in chosen]
+        heads = [node for node in chosen if node.op != "ArgMax"] or chosen
+        heads = [node for node in heads if facts[node.name].sources == facts[heads[0].name].sources][:_MOST_HEADS]
+        chosen = [node for node in named if facts[node.name].depth == last]
+        chosen += [node for node in heads if node not in chosen and facts[node.name].depth >= last]
     else:
         chosen = [node for node in chosen if node.name not in graph.readers] or chosen
         if any(node.name == "detection_boxes" for node in chosen) and any(node.op in VARIABLES for node in order):
             # The Object Detection API names its outputs at the top, and leaves other ends in a checkpoint's graph.
             chosen = [node for node in chosen if "/" not in node.name]
+    # The scores are a result as much as the class is. So are the logits, where a loss was taken from them.
+    lossy = ("ArgMax", "Softmax", "Sigmoid") if has_optimiser else ("ArgMax",)
+    for node in chosen:
+        before = _before(graph, node, lossy)
+        if before is not None and before not in chosen and facts[before.name].depth:
+            chosen.append(before)
     return [tensor(node.name) for node in ends], [name for node in chosen for name in _results(node)]
+
+
+def _before(graph: GraphIndex, node: Any, operators: tuple[str, ...]) -> NodeDef | None:
+    """What the node was computed from, if by one of these operators."""
+    while node is not None and node.op in ("Cast", "Identity") and node.input:
+        node = graph.producer(node.input[0])
+    return graph.producer(node.input[0]) if node is not None and node.op in operators and node.input else None
 
 
 def _results(node: NodeDef) -> list[str]:
@@ -89,8 +94,8 @@ def _results(node: NodeDef) -> list[str]:
     return [f"{node.name}:{port}" for port in range(count)]
 
 
-def _gather_facts(graph: GraphIndex, order: list[NodeDef], cuts: set[str]) -> dict[str, _Facts]:
-    facts: dict[str, _Facts] = {}
+def _gather_facts(graph: GraphIndex, order: list[NodeDef], cuts: set[str]) -> dict[str, Facts]:
+    facts: dict[str, Facts] = {}
     # Each further pass carries the facts along one more loop's back edges.
     for node in order * min(1 + sum(node.op == "LoopCond" for node in order), 6):
         inputs = data_inputs(node)
@@ -105,16 +110,8 @@ def _gather_facts(graph: GraphIndex, order: list[NodeDef], cuts: set[str]) -> di
         loops = max((fact.loops for fact in before), default=0) + (node.op == "Enter") - (node.op == "Exit")
         is_marked = bool(_TRAINING_OP.search(node.op) or _TRAINING_SCOPE.search(node.name))
         follows_training = any(fact.is_training and fact.sources and fact.depth for fact in before)
-        facts[node.name] = _Facts(sources, depth, loops, is_marked or follows_training)
+        facts[node.name] = Facts(sources, depth, loops, is_marked or follows_training)
     return facts
-
-
-def _mark_what_needs_labels(order: list[NodeDef], facts: dict[str, _Facts]) -> None:
-    """Labels are the inputs that reach no convolution or dense layer."""
-    layers = [facts[node.name] for node in order if node.op in ("Conv2D", "MatMul")]
-    features = frozenset().union(*(fact.sources for fact in layers if not fact.is_training))
-    for fact in facts.values() if features else ():
-        fact.is_training |= bool(fact.depth and fact.sources - features)
 
 
 def _is_pipeline(node: NodeDef | None) -> bool:

@@ -12,6 +12,12 @@ from doctor.formats.tensorflow_protos import DTYPES
 from doctor.hints import Hints
 from doctor.ports import Port
 
+_MOST_RUNNERS_UP = 5
+
+
+def _quoted(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
 
 class GraphView:
     """`inputs` and `outputs` map the user's names to tensors. `config` is the text graph given beside a binary one."""
@@ -28,6 +34,7 @@ class GraphView:
         self.given = dict(self._resolve(name, self._named_inputs) for name in hints.inputs)
         self.pins = {self._resolve(name, self._named_inputs)[1]: value for name, value in hints.pins.items()}
         self.outputs = dict(self._resolve(name, named_outputs) for name in hints.outputs) or named_outputs
+        self._is_guessed = not self.outputs
         self.outputs = self.outputs or {name: name for name in self._guess[1]}
         if not self.outputs:
             raise UsageError("no output could be found in the graph; name one with --output")
@@ -47,6 +54,19 @@ class GraphView:
     @property
     def ranked_outputs(self) -> list[str]:
         return self._guess[0]
+
+    @property
+    def output_guess(self) -> str | None:
+        """What to tell the user, unless the outputs are named or are all the loose ends that the graph has."""
+        if not self._is_guessed:
+            return None
+        chosen = set(map(node_of, self.outputs.values()))
+        loose = {name for name, node in self.graph.nodes.items() if name not in self.graph.readers and node.input}
+        others = [name for name in self.ranked_outputs if node_of(name) not in chosen]
+        if not others and loose == chosen:
+            return None
+        runners_up = f"; runners-up: {_quoted(others[:_MOST_RUNNERS_UP])}" if others else ""
+        return f"the output is {_quoted(list(self.outputs))}{runners_up}; choose with --output"
 
     @cached_property
     def pipeline_tensors(self) -> list[str]:

@@ -20,6 +20,7 @@ from doctor_fixers.sources.tensorflow.frozen.eight_bit import compute_in_float
 from doctor_fixers.sources.tensorflow.frozen.lookups import index_directly
 from doctor_fixers.sources.tensorflow.frozen.open_lengths import accumulate_in_loop, open_empty_branches
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen
+from doctor_fixers.sources.tensorflow.frozen.sign_bits import read_signs_by_arithmetic
 
 
 class Routes:
@@ -35,6 +36,7 @@ class Routes:
             *index_directly(network),
             *open_empty_branches(network),
             *keep_crops_inside(network),
+            *read_signs_by_arithmetic(network),
         )
         self.convertible = replace(frozen, network=network.pruned(), steps=frozen.steps + steps) if steps else frozen
         self._drafts: OnnxDrafts | None = None

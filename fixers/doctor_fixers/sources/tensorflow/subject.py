@@ -21,9 +21,10 @@ from doctor.runtimes.session import Session
 from doctor_fixers.sources.tensorflow.decisions import watch
 from doctor_fixers.sources.tensorflow.detection.crops import KEEP_CROPS_INSIDE, UNSTEADY
 from doctor_fixers.sources.tensorflow.frozen.edit import pruned
-from doctor_fixers.sources.tensorflow.frozen.input_sizes import channels_of, resized_to
+from doctor_fixers.sources.tensorflow.frozen.input_sizes import channels_of, usual_size
 from doctor_fixers.sources.tensorflow.frozen.interface import Network, cut
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen, prepare, unregistered
+from doctor_fixers.sources.tensorflow.frozen.tables import fill_tables, read_tables
 from doctor_fixers.sources.tensorflow.frozen.variables import read_variables
 from doctor_fixers.sources.tensorflow.opencv_route import CONTROL_FLOW, bound_for_opencv
 from doctor_fixers.sources.tensorflow.routes import Routes, time_frozen
@@ -37,6 +38,7 @@ class TensorFlowSubject(Subject):
         super().__init__(source, hints, session)
         self._worker = session.worker("tensorflow")
         self._view = source.view(hints)
+        self.guesses = [guess for guess in (source.signature_guess, self._view.output_guess) if guess]
         self.inputs = list(map(self._described, self._view.input_ports))
         self.outputs = self._view.output_ports
         if texts := [port.name for port in self.inputs if port.dtype == "str"]:
@@ -44,11 +46,13 @@ class TensorFlowSubject(Subject):
                 "this input is a string", texts[0], "cut the graph at its first numeric tensor with --input"
             )
         self._cut, steps = cut(self._view, self.inputs)
+        tables = read_tables(self._view.graph, self._cut, source.path, source.checkpoint, self._worker)
+        self._cut = fill_tables(self._cut, tables)
         self._variables = read_variables(self._view.graph, self._cut, source.checkpoint, self._worker)
         frozen = prepare(self._cut, self._variables, self._worker)
         self.frozen: Frozen = replace(frozen, steps=(*steps, *frozen.steps))
         self.inputs = [
-            replace(port, usual=resized_to(frozen.network, port), channels=channels_of(frozen.network, port))
+            replace(port, usual=usual_size(frozen.network, port), channels=channels_of(frozen.network, port))
             for port in self.inputs
         ]
         self.states = list(frozen.states)
@@ -150,12 +154,12 @@ class TensorFlowSubject(Subject):
     def _described(self, port: Port) -> Port:
         """Where the graph is cut at an inner tensor, TensorFlow can often infer what the file does not say."""
         graph, name = self._view.graph, self._view.inputs[port.name]
-        if port.shape is None and graph.nodes[node_of(name)].op != "Placeholder" and not self.hints.data:
+        if port.shape is None and graph.nodes[node_of(name)].op != "Placeholder":
             try:
                 [[dtype, shape]] = self._worker.call(
                     "describe", graph=pruned(graph.proto, [name]).SerializeToString(), tensors=[name]
                 )
-                port = Port(port.name, dtype, shape and tuple(shape))
+                port = Port(port.name, dtype, None if shape is None or self.hints.data else tuple(shape))
             except RuntimeFailure:
                 pass
         for reader in graph.readers.get(node_of(name), ()):
@@ -170,7 +174,7 @@ class TensorFlowSubject(Subject):
         view = self._view
         is_training = any(view.branches.scalars.get(dropout.factor) != 1 for dropout in view.dropouts)
         repairs = {step.fixer for step in self.frozen.steps}
-        is_training |= "use-moving-statistics" in repairs or "run-channels-last" in repairs
+        is_training |= bool(repairs & {"use-moving-statistics", "run-channels-last", "replace-cudnn"})
         is_training |= "remove-dropout" in repairs and not view.dropouts
         if not is_training:
             try:

@@ -37,9 +37,17 @@ def become(node: Any, op: str, inputs: Iterable[str] = (), **attrs: Any) -> Any:
     return node
 
 
+def dtype_name(array: np.ndarray) -> str:
+    return "str" if array.dtype.kind in "OSU" else array.dtype.name
+
+
 def become_const(node: Any, array: np.ndarray) -> Any:
-    proto = become(node, "Const", dtype=array.dtype.name).attr["value"].tensor
-    proto.dtype, proto.tensor_content = DTYPE_CODES[array.dtype.name], array.tobytes()
+    proto = become(node, "Const", dtype=dtype_name(array)).attr["value"].tensor
+    proto.dtype = DTYPE_CODES[dtype_name(array)]
+    if dtype_name(array) == "str":
+        proto.string_val.extend(item.encode() if isinstance(item, str) else item for item in array.flat)
+    else:
+        proto.tensor_content = array.tobytes()
     proto.tensor_shape.SetInParent()
     for size in array.shape:
         proto.tensor_shape.dim.add(size=size)

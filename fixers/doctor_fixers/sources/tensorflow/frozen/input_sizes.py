@@ -1,5 +1,7 @@
 """What a graph's first layers say about the sizes that its placeholder leaves open."""
 
+import math
+
 from doctor.formats.graphdef.graph import PASS_THROUGH, GraphIndex, NodeDef, attr, data_inputs, node_of, stored
 from doctor.ports import Port
 from doctor_fixers.sources.tensorflow.frozen.interface import Network
@@ -15,10 +17,42 @@ _ELEMENTWISE = (
 _SPATIAL = ("AvgPool", "CropAndResize", "FusedBatchNorm", "LRN", "MaxPool", "Resize", "SpaceToBatch")
 
 
-def resized_to(network: Network, port: Port) -> tuple[int, ...] | None:
-    """The height and width that a picture of any size is given before its first convolution."""
-    if port.shape is None or len(port.shape) != 4 or port.shape[1:3] != (None, None):
+def usual_size(network: Network, port: Port) -> tuple[int, ...] | None:
+    """For a picture whose height and width are open: those that the graph was made for."""
+    if port.shape is not None and (len(port.shape) != 4 or port.shape[1:3] != (None, None)):
         return None
+    return (port.shape and _resized_to(network, port)) or _flattened_from(network, port)
+
+
+def _flattened_from(network: Network, port: Port) -> tuple[int, ...] | None:
+    """The side of a square picture that the convolutions and pools turn into what the first dense layer takes."""
+    graph = GraphIndex(network.proto)
+    dense = next((node for node in network.proto.node if node.op == "MatMul"), None)
+    weights = stored(graph, dense.input[1]) if dense else None
+    if dense is None or weights is None:
+        return None
+    side, node = None, graph.producer(dense.input[0])
+    windows = []
+    for _ in graph.nodes:
+        if node is None or not node.input or node.op == "Mean":
+            break
+        if node.op == "Conv2D" and (kernel := stored(graph, node.input[1])) is not None:
+            side = side or math.sqrt(weights.shape[0] / kernel.shape[3])
+            windows.append((kernel.shape[0], node))
+        elif node.op in ("AvgPool", "MaxPool"):
+            windows.append((attr(node, "ksize").list.i[1], node))
+        node = graph.producer(node.input[0])
+    if not side or not side.is_integer() or node is None or node.name != node_of(network.inputs[port.name]):
+        return None
+    size = int(side)
+    for window, layer in windows:
+        stride = attr(layer, "strides").list.i[1]
+        size = size * stride if attr(layer, "padding").s == b"SAME" else (size - 1) * stride + window
+    return size, size
+
+
+def _resized_to(network: Network, port: Port) -> tuple[int, ...] | None:
+    """The height and width that a picture of any size is given before its first convolution."""
     graph = GraphIndex(network.proto)
     resizer = next((node for node in network.proto.node if node.op.startswith("Resize")), None)
     before = graph.upstream(resizer.input[:1]) if resizer else []
@@ -30,9 +64,31 @@ def resized_to(network: Network, port: Port) -> tuple[int, ...] | None:
 
 
 def channels_of(network: Network, port: Port) -> int | None:
-    """The depth of the filter that reads the input's last axis, if that axis is open."""
+    """The size that the input's readers need its last axis to have, if that axis is open."""
     if port.shape is not None and port.shape[-1:] != (None,):
         return None
+    return _filter_depth(network, port) or _row_length(network, port)
+
+
+def _row_length(network: Network, port: Port) -> int | None:
+    """From the first dense layer, or from the Reshape that turns rows into pictures or sequences."""
+    graph = GraphIndex(network.proto)
+    pending = [node_of(network.inputs[port.name])]
+    for name in pending:
+        for node in graph.readers.get(name, ()):
+            if node.op in _ELEMENTWISE and node.name not in pending:
+                pending.append(node.name)
+            elif node.op in ("MatMul", "Reshape") and (operand := stored(graph, node.input[1])) is not None:
+                if node.op == "MatMul" and not attr(node, "transpose_a").b:
+                    return operand.shape[attr(node, "transpose_b").b]
+                # Rows that are cut into shorter rows may have any length.
+                is_unfolded = port.shape is None or (len(port.shape) == 2 and operand.size > 3)
+                if node.op == "Reshape" and is_unfolded and operand.size > 1 and operand[1:].min() > 0:
+                    return int(operand[1:].prod())
+    return None
+
+
+def _filter_depth(network: Network, port: Port) -> int | None:
     graph, seen = GraphIndex(network.proto), set[str]()
     for convolution in network.proto.node:
         if convolution.op not in _CONVOLUTION_RANKS or attr(convolution, "data_format").s.startswith(b"NC"):

@@ -1,5 +1,6 @@
 """From a cut graph to a frozen inference graph, which every route out of TensorFlow starts from."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,8 @@ from doctor.formats.tensorflow_protos import GraphDef, registered_operators
 from doctor.ports import Port, State
 from doctor.proof.candidate import Step
 from doctor.runtimes.session import Worker
-from doctor.workers.screen import reaches_out
+from doctor.workers.screen import node_reaches_out
+from doctor_fixers.sources.tensorflow.frozen.cases import chain_cases
 from doctor_fixers.sources.tensorflow.frozen.channels_last import run_channels_last
 from doctor_fixers.sources.tensorflow.frozen.edit import become_placeholder, every_node
 from doctor_fixers.sources.tensorflow.frozen.interface import Network
@@ -21,7 +23,10 @@ from doctor_fixers.sources.tensorflow.frozen.strip_training import (
     take_decided_branches,
     use_moving_statistics,
 )
+from doctor_fixers.sources.tensorflow.frozen.tables import index_tables
 from doctor_fixers.sources.tensorflow.frozen.variables import freeze
+
+_CUDNN = re.compile(r"CudnnRNN(V\d)?")
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Frozen:
 def prepare(cut: Network, variables: Mapping[str, np.ndarray], worker: Worker) -> Frozen:
     network, steps, states = cut.pruned(), list[Step](), list[State]()
     steps += take_decided_branches(network)
+    steps += chain_cases(network)
     network = network.pruned()
     functions = GraphIndex(network.proto).functions
     if any(node.op.endswith("PartitionedCall") or node.op in functions for node in network.proto.node):
@@ -63,14 +69,22 @@ def prepare(cut: Network, variables: Mapping[str, np.ndarray], worker: Worker) -
         steps.append(Step("freeze", summary))
     for fixer in (take_decided_branches, drop_side_effects, bypass_dropout, use_moving_statistics, run_channels_last):
         steps += fixer(network)
+    steps += index_tables(network)
     network = network.pruned()
     screen(network)
+    if recurrent := tuple(node.name for node in network.proto.node if _CUDNN.fullmatch(node.op)):
+        try:
+            replaced = worker.call("replace_cudnn", graph=network.proto.SerializeToString())
+        except RuntimeFailure as failure:
+            raise Unrepairable(f"this cuDNN layer cannot be rewritten: {failure}", recurrent[0]) from failure
+        network = replace(network, proto=GraphDef.FromString(replaced)).pruned()
+        steps.append(Step("replace-cudnn", "wrote cuDNN's recurrent layers as loops", recurrent))
     return Frozen(network, tuple(steps), tuple(states))
 
 
 def screen(network: Network) -> None:
     for node in every_node(network.proto):
-        if reaches_out(node.op):
+        if node_reaches_out(node):
             advice = "cut the graph after it with --input"
             raise Unrepairable(
                 f"this {node.op} can touch files, the network or Python, so the graph is not run", node.name, advice

@@ -1,6 +1,7 @@
 """Removes what only training needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from doctor.formats.graphdef.graph import PASS_THROUGH, GraphIndex, attr, const_array, data_inputs, node_of, tensor
 from doctor.formats.graphdef.switches import MERGES, SWITCHES, decide
@@ -8,6 +9,7 @@ from doctor.formats.graphdef.training import UPDATES, find_dropouts, is_training
 from doctor.proof.candidate import Step
 from doctor_fixers.sources.tensorflow.frozen.edit import become, drop_control_inputs, rewire
 from doctor_fixers.sources.tensorflow.frozen.interface import Network
+from doctor_fixers.sources.tensorflow.frozen.tables import FILL
 
 
 def take_decided_branches(network: Network) -> Iterator[Step]:
@@ -55,7 +57,11 @@ def drop_side_effects(network: Network) -> Iterator[Step]:
         return source is not None and (source.op in SWITCHES or (source.op in (*MERGES, "Enter") and name in computing))
 
     controls = {node_of(name) for node in network.proto.node for name in node.input if name[0] == "^"}
-    dropped = {name for name in controls if not is_pivot(name)}
+    dropped = {name for name in controls if not is_pivot(name) and graph.nodes[name].op != FILL}
+    # A constant is held in its loop or branch by a control edge alone, so it needs another in place of a dropped one.
+    for node in network.proto.node:
+        if node.op == "Const" and node.input and dropped.issuperset(map(node_of, node.input)):
+            node.input.extend(f"^{name}" for name in _nearest_pivot(graph, node, is_pivot))
     effects = [node.name for node in graph.upstream(dropped) if node.op in ("Assert", "Assign", *UPDATES)]
     drop_control_inputs(network.proto, dropped)
     for node in network.proto.node:
@@ -64,3 +70,17 @@ def drop_side_effects(network: Network) -> Iterator[Step]:
             become(node, "Identity", node.input[:1], T=attr(node, "dtype" if "dtype" in node.attr else "T"))
     if effects:
         yield Step("drop-side-effects", "removed asserts, checks and moving-average updates", tuple(effects))
+
+
+def _nearest_pivot(graph: GraphIndex, start: Any, is_pivot: Callable[[str], bool]) -> list[str]:
+    """The Identity that marks the loop or branch that a node is in, if it is in one."""
+    pending, seen = [start], {start.name}
+    for node in pending:
+        if node.op == "Identity" and is_pivot(node.name):
+            return [node.name]
+        # What comes before these is in another loop or branch.
+        for name in () if node.op in (*MERGES, *SWITCHES, "Enter", "Exit") else map(node_of, node.input):
+            if name not in seen and name in graph.nodes:
+                seen.add(name)
+                pending.append(graph.nodes[name])
+    return []

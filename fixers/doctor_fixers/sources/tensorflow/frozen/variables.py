@@ -17,6 +17,7 @@ from doctor_fixers.sources.tensorflow.frozen.edit import (
     become_const,
     become_placeholder,
     drop_control_inputs,
+    dtype_name,
     rewire,
 )
 from doctor_fixers.sources.tensorflow.frozen.interface import Network
@@ -27,6 +28,11 @@ _CALLS = {
     **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), ("Tin", 0, ("f",))),
 }
 _ASSIGNS = ("Assign", "AssignVariableOp")
+_UPDATES = {
+    "AssignAddVariableOp": "AddV2",
+    "AssignSubVariableOp": "Sub",
+    **{f"ResourceScatterNd{kind}": f"TensorScatter{kind}" for kind in ("Add", "Max", "Min", "Sub", "Update")},
+}
 
 
 def read_variables(whole: GraphIndex, network: Network, prefix: Path | None, worker: Worker) -> dict[str, np.ndarray]:
@@ -95,6 +101,8 @@ def freeze(network: Network, values: Mapping[str, np.ndarray]) -> tuple[Network,
             and graph.dtype(node.name) == "resource"
         ):
             owners[node.name] = owners[node_of(node.input[0])]
+    _spell_out_updates(network, graph, owners)
+    graph = GraphIndex(network.proto)
     writes = {
         owners[node_of(node.input[0])]: node
         for node in network.proto.node
@@ -116,9 +124,27 @@ def freeze(network: Network, values: Mapping[str, np.ndarray]) -> tuple[Network,
         states.append(state)
     for name in [name for name in values if name not in writes and name in graph.nodes]:
         become_const(graph.nodes[name], values[name])
-    _retype(network.proto.node, {name: array.dtype.name for name, array in values.items()}, graph)
+    _retype(network.proto.node, {name: dtype_name(array) for name, array in values.items()}, graph, is_function=False)
     drop_control_inputs(network.proto, {write.name for write in writes.values()})
     return Network(network.proto, inputs, outputs), states
+
+
+def _spell_out_updates(network: Network, graph: GraphIndex, owners: Mapping[str, str]) -> None:
+    """An update in place becomes an assignment, if the outputs read its variable afterwards. Others serve training."""
+    updates = [node for node in network.proto.node if node.op in _UPDATES and node_of(node.input[0]) in owners]
+    needed = graph.upstream(network.outputs.values(), control=False) if updates else []
+    for update in updates:
+        handle, *operands = data_inputs(update)
+        reads = [
+            n for n in needed if n.op == "ReadVariableOp" and owners.get(node_of(n.input[0])) == owners[node_of(handle)]
+        ]
+        if any(update in graph.upstream([read.name]) for read in reads):
+            dtype = attr(reads[0], "dtype")
+            before = become(add_node(network.proto, f"{update.name}/before"), "ReadVariableOp", [handle], dtype=dtype)
+            indices = {"Tindices": update.attr["Tindices"]} if "Tindices" in update.attr else {}
+            after = add_node(network.proto, f"{update.name}/after")
+            become(after, _UPDATES[update.op], [before.name, *operands], T=dtype, **indices)
+            become(update, "AssignVariableOp", [handle, after.name], dtype=dtype)
 
 
 def _as_state(proto: Any, variable: Any, initial: np.ndarray, written: str, state: State) -> tuple[str, str]:
@@ -136,7 +162,7 @@ def _as_state(proto: Any, variable: Any, initial: np.ndarray, written: str, stat
     )
 
 
-def _retype(nodes: Any, dtypes: dict[str, str], graph: GraphIndex) -> None:
+def _retype(nodes: Any, dtypes: dict[str, str], graph: GraphIndex, is_function: bool = True) -> None:
     """What carried a variable's handle now carries its value. `dtypes` is by node name or, past a loop, by tensor."""
 
     def carried(reference: str) -> str | None:
@@ -161,11 +187,10 @@ def _retype(nodes: Any, dtypes: dict[str, str], graph: GraphIndex) -> None:
                     continue
             elif dtype and node.op in ("ReadVariableOp", "RefSwitch"):
                 become(node, "Identity" if node.op == "ReadVariableOp" else "Switch", node.input, T=dtype)
-            elif dtype and node.op == "ResourceGather":
-                node.op = "Gather"
-                node.attr["Tparams"].type = DTYPE_CODES[dtype]
-                for key in set(node.attr) - {"Tparams", "Tindices"}:
-                    del node.attr[key]
+            elif dtype and node.op in ("ResourceGather", "ResourceGatherNd"):
+                _gather_from_value(node, nodes, dtype, is_function)
+            elif dtype and node.op == "VariableShape":
+                node.op, node.attr["T"].type = "Shape", DTYPE_CODES[dtype]
             elif (
                 dtype and node.op in ("Identity", "Enter", "Switch") and attr(node, "T").type == DTYPE_CODES["resource"]
             ):
@@ -176,6 +201,17 @@ def _retype(nodes: Any, dtypes: dict[str, str], graph: GraphIndex) -> None:
     # Inside a function, a reference spells out the name of the output, which differs between the two operators.
     for node in nodes:
         node.input[:] = [name.replace(":value:", ":output:") if node_of(name) in done else name for name in node.input]
+
+
+def _gather_from_value(node: Any, nodes: Any, dtype: str, is_function: bool) -> None:
+    node.op, batch_axes = node.op.removeprefix("Resource"), attr(node, "batch_dims").i
+    node.attr["Tparams"].type = DTYPE_CODES[dtype]
+    for key in set(node.attr) - {"Tparams", "Tindices"}:
+        del node.attr[key]
+    if batch_axes:
+        axis = become_const(nodes.add(name=f"{node.name}/batch_axes"), np.array(batch_axes, np.int32)).name
+        node.op, node.attr["batch_dims"].i, node.attr["Taxis"].type = "GatherV2", batch_axes, DTYPE_CODES["int32"]
+        node.input.insert(2, f"{axis}:output:0" if is_function else axis)
 
 
 def _retype_call(node: Any, key: str, bodies: tuple[str, ...], handles: dict[int, str], graph: GraphIndex) -> None:

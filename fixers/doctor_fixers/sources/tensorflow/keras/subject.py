@@ -24,6 +24,7 @@ from doctor_fixers.sources.tensorflow.decisions import watch
 from doctor_fixers.sources.tensorflow.frozen.edit import become_const
 from doctor_fixers.sources.tensorflow.frozen.interface import Network
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen, prepare
+from doctor_fixers.sources.tensorflow.frozen.tables import Table, fill_tables
 from doctor_fixers.sources.tensorflow.keras.architecture import EXPORT_IT, prepare_architecture
 from doctor_fixers.sources.tensorflow.keras.weights import stage_weights
 from doctor_fixers.sources.tensorflow.routes import Routes, as_candidate, time_frozen
@@ -172,7 +173,8 @@ class KerasSubject(Subject):
         proto = GraphDef.FromString(traced["graph"])
         for name, array in self._pins.items():
             become_const(GraphIndex(proto).nodes[node_of(inputs.pop(name))], array)
-        frozen = prepare(Network(proto, inputs, outputs), traced["values"], self._worker)
+        tables = {name: Table(*columns) for name, columns in traced["tables"].items()}
+        frozen = prepare(fill_tables(Network(proto, inputs, outputs), tables), traced["values"], self._worker)
         return replace(frozen, steps=(*self._loading_steps(), *frozen.steps))
 
     @cached_property
