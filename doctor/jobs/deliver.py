@@ -51,6 +51,8 @@ def attempt(
     try:
         with contained():
             found = job(trial)
+            if isinstance(found, Culprit) and job is repair and not goal and evidence.substitute:
+                return attempt(source, evidence.substitute, target, job)
     except Unrepairable as error:
         found = Culprit.of(error)
     if isinstance(found, Culprit):
@@ -137,5 +139,5 @@ def default_folder(source: Source, suffix: str, session: Session) -> Path:
 
 def _users_files(source: Source, hints: Hints) -> list[Path]:
     """All that the run reads, and so must never write."""
-    named = [*hints.data.values(), hints.config, hints.custom_op_library]
+    named = [*hints.data.values(), hints.config, hints.custom_op_library, hints.custom_objects]
     return [*source.files, *(Path(path) for path in named if isinstance(path, Path | str) and Path(path).is_file())]

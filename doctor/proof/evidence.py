@@ -126,6 +126,11 @@ class Evidence:
         return self._resized(batch_only=True)
 
     @cached_property
+    def substitute(self) -> Evidence | None:
+        subject = self.subject.substitute()
+        return Evidence(subject) if subject else None
+
+    @cached_property
     def extra_runs(self) -> int:
         """How often the source may be run for one question. A large one gets fewer."""
         values = sum(map(math.prod, self.shapes.values()))

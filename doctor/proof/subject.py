@@ -180,6 +180,10 @@ class Subject(ABC):
         """Further verified forms of a repaired model: their entries in the manifest, and their files."""
         return {}, {}
 
+    def substitute(self) -> Subject | None:
+        """A part of the model with other inputs, for a target in which no repair of the whole works."""
+        return None
+
     def release(self) -> None:  # noqa: B027
         """Free the reference's memory. It is loaded again if it is needed."""
 

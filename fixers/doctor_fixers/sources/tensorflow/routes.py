@@ -8,9 +8,10 @@ from doctor.errors import RuntimeFailure
 from doctor.ports import Arrays, Binding, Port
 from doctor.proof.candidate import Candidate, Step
 from doctor.proof.subject import Subject
-from doctor.proof.trial import Attempts, Trial
+from doctor.proof.trial import Attempts, Culprit, Trial
 from doctor.runtimes.session import Session
 from doctor_fixers.engine import route
+from doctor_fixers.engine.backend import backend_class
 from doctor_fixers.sources.tensorflow import opencv_route
 from doctor_fixers.sources.tensorflow.convert.to_onnx import OnnxDrafts
 from doctor_fixers.sources.tensorflow.convert.to_tflite import convert_to_tflite
@@ -45,6 +46,11 @@ class Routes:
     def candidates(self, trial: Trial) -> Attempts:
         if trial.target.home.written_format == "graphdef":
             yield from self._cleaned_graph(trial)
+            return
+        texts = [port.name for port in self._subject.inputs if port.dtype == "str"]
+        if texts and not backend_class(trial.target).is_fully_dynamic:
+            advice = "cut the graph at its first numeric tensor with --input"
+            yield Culprit("this input is a string, which the target cannot work on", texts[0], advice=advice)
             return
         self.detector = self.detector or DetectorRoute(self.convertible, trial)
         yield from self.detector.candidates(trial)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from doctor.errors import RuntimeFailure, Unrepairable
+from doctor.errors import RuntimeFailure
 from doctor.formats.graphdef.graph import GraphIndex, const_array, data_inputs, node_of, tensor
 from doctor.formats.tensorflow import TensorFlowSource
 from doctor.hints import Hints
@@ -28,6 +28,7 @@ from doctor_fixers.sources.tensorflow.frozen.tables import fill_tables, read_tab
 from doctor_fixers.sources.tensorflow.frozen.variables import read_variables
 from doctor_fixers.sources.tensorflow.opencv_route import CONTROL_FLOW, bound_for_opencv
 from doctor_fixers.sources.tensorflow.routes import Routes, time_frozen
+from doctor_fixers.sources.tensorflow.texts import Texts, after_lookups
 
 
 class TensorFlowSubject(Subject):
@@ -41,10 +42,6 @@ class TensorFlowSubject(Subject):
         self.guesses = [guess for guess in (source.signature_guess, self._view.output_guess) if guess]
         self.inputs = list(map(self._described, self._view.input_ports))
         self.outputs = self._view.output_ports
-        if texts := [port.name for port in self.inputs if port.dtype == "str"]:
-            raise Unrepairable(
-                "this input is a string", texts[0], "cut the graph at its first numeric tensor with --input"
-            )
         self._cut, steps = cut(self._view, self.inputs)
         tables = read_tables(self._view.graph, self._cut, source.path, source.checkpoint, self._worker)
         self._cut = fill_tables(self._cut, tables)
@@ -57,6 +54,7 @@ class TensorFlowSubject(Subject):
         ]
         self.states = list(frozen.states)
         self._routes = Routes(self, self.frozen)
+        self._texts = Texts(self.frozen, self.inputs)
         self._opened_at = self._steadied_at = 0
 
     def input_named(self, name: str) -> Port | None:
@@ -81,7 +79,7 @@ class TensorFlowSubject(Subject):
         return self._evaluate(frozen.network, [feed], "steadied")[0], UNSTEADY
 
     def untouched(self, trial: Trial) -> Candidate | None:
-        if self.hints.pins:
+        if self.hints.pins or any(port.dtype == "str" for port in self.inputs):
             return None
         files = {"model.pb": self.source.path} | ({"graph.pbtxt": Path(self.hints.config)} if self.hints.config else {})
         given = Candidate(
@@ -133,6 +131,12 @@ class TensorFlowSubject(Subject):
 
     def watch(self) -> Watch | None:
         return watch(self.frozen, self._worker)
+
+    def provoked(self, feed: Arrays) -> Arrays:
+        return self._texts.fill(feed)
+
+    def substitute(self) -> Subject | None:
+        return after_lookups(self, self.frozen)
 
     def time(self, feed: Arrays, calls: int) -> list[float]:
         return time_frozen(self.frozen, feed, calls, self.session)

@@ -31,7 +31,9 @@ from doctor_fixers.sources.tensorflow.convert.complex_values import COMPLEX_OPS,
 from doctor_fixers.sources.tensorflow.convert.exact_mappings import DOMAIN, MAPPINGS
 from doctor_fixers.sources.tensorflow.convert.foreign import declare_foreign
 from doctor_fixers.sources.tensorflow.convert.suppression_site import SuppressionSite, cut_out, put_back
+from doctor_fixers.sources.tensorflow.convert.to_tflite import graph_through_tflite
 from doctor_fixers.sources.tensorflow.convert.weights import without_weights
+from doctor_fixers.sources.tensorflow.convert.words import without_strings
 from doctor_fixers.sources.tensorflow.frozen.edit import every_node
 from doctor_fixers.sources.tensorflow.frozen.interface import Network
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen, unregistered
@@ -48,6 +50,7 @@ _KEPT = dict.fromkeys(
 # tf2onnx maps these with sizes that depend on the data, which only ONNX Runtime is sure to take.
 _LOOSELY_SIZED = ("Bincount", "DenseBincount", "MatrixSetDiagV3")
 _CONVERTED = Step("convert-to-onnx", "converted to ONNX with tf2onnx")
+_THROUGH_TFLITE = Step("convert-through-tflite", "converted to ONNX by way of TFLiteConverter")
 
 
 def _read(path: Path, inputs: Mapping[str, str], outputs: Mapping[str, str], weights: Arrays | None = None) -> Graph:
@@ -135,10 +138,16 @@ class OnnxDrafts:
             self._session.folder() / "converted.onnx",
         )
         network = cut_out(network, self._sites) if self._sites else network
+        if any(node.op == "XlaCallModule" for node in every_node(network.proto)):
+            whole = self._frozen.with_shapes(ports).network
+            graph, steps = make_runnable(sink_transposes(graph_through_tflite(whole, self._session)), self._session)
+            return Draft(graph, (*self._frozen.steps, _THROUGH_TFLITE, *steps), self._frozen.states, channels_last=True)
         if self._goal.custom_ops:
             declare_foreign(network, self._session.worker("tensorflow"), self._goal.custom_ops)
         elif error := unregistered(network):
             raise error
+        network, ours = without_strings(network, self._session.worker("tensorflow"))
+        kept = dict.fromkeys((*ours, *(_LOOSELY_SIZED if keeps_sizes else ())), DOMAIN)
         present = {node.name for node in network.proto.node}
         self._session.progress("converting to ONNX")
         self._session.worker("tensorflow").call(
@@ -148,10 +157,10 @@ class OnnxDrafts:
             outputs=list(dict.fromkeys(network.outputs.values())),
             path=str(path),
             opset=_OPSET,
-            kept=_KEPT | dict.fromkeys(_LOOSELY_SIZED if keeps_sizes else (), DOMAIN) | dict(self._goal.custom_ops),
+            kept=_KEPT | kept | dict(self._goal.custom_ops),
             fold=fold,
         )
-        graph, steps = _read(path, network.inputs, network.outputs, weights), list[Step]()
+        graph, steps = _read(path, network.inputs, network.outputs, weights), []
         if self._sites:
             try:
                 graph = put_back(graph, self._sites)

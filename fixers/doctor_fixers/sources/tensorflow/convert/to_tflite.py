@@ -2,17 +2,23 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from ai_edge_litert import schema_py_generated as schema
 
-from doctor.errors import RuntimeFailure
-from doctor.formats.tflite import DTYPES, operator_name, parse
+from doctor.errors import RuntimeFailure, Unrepairable
+from doctor.formats.tflite import DTYPES, operator_name, parse, read_tflite
 from doctor.ports import Binding
 from doctor.proof.candidate import Candidate, Step
+from doctor.proof.goal import Goal
 from doctor.proof.trial import Trial
+from doctor.runtimes.session import Session
 from doctor_fixers.backends.tflite.flatbuffer import save_model, sign
-from doctor_fixers.onnx.graph import Decline
+from doctor_fixers.onnx.graph import Decline, Graph
 from doctor_fixers.sources.tensorflow.convert.foreign import declare_foreign
+from doctor_fixers.sources.tensorflow.frozen.interface import Network
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen
 
 _IN_EVERY_RUNTIME = "TFLite_Detection_PostProcess"
@@ -20,23 +26,12 @@ _IN_EVERY_RUNTIME = "TFLite_Detection_PostProcess"
 
 def convert_to_tflite(frozen: Frozen, trial: Trial, pinned: bool) -> Iterator[Candidate]:
     network, goal, what = frozen.network, trial.goal, f"TFLiteConverter{' at a fixed shape' if pinned else ''}"
-    converted, folder = trial.session.folder() / "converted.tflite", trial.session.folder()
+    folder = trial.session.folder()
     trial.session.progress(f"{trial.target.label}: running {what}")
     try:
         if goal.allow_custom_ops:
             declare_foreign(network, trial.session.worker("tensorflow"))
-        trial.session.worker("tensorflow").call(
-            "to_tflite",
-            graph=network.proto.SerializeToString(),
-            inputs=list(network.inputs.values()),
-            outputs=list(network.outputs.values()),
-            path=str(converted),
-            select_tf_ops=goal.select_tf_ops,
-            allow_custom_ops=goal.allow_custom_ops,
-        )
-        model = parse(converted)
-        sign(model, list(network.inputs), list(network.outputs))
-        save_model(model, folder / "model.tflite")
+        model = _converted(network, trial.session, folder / "model.tflite", goal)
     except (RuntimeFailure, Decline) as failure:
         trial.note(what, _in_users_names(str(failure)))
         return
@@ -54,6 +49,40 @@ def convert_to_tflite(frozen: Frozen, trial: Trial, pinned: bool) -> Iterator[Ca
     )
     if trial.run(candidate, what).works:
         yield candidate
+
+
+def graph_through_tflite(network: Network, session: Session) -> Graph:
+    """TFLiteConverter knows what tf2onnx does not, such as the XLA program in a model from JAX."""
+    # Imported here, because a TFLite file's Flex operators in turn take TensorFlow's route.
+    from doctor_fixers.sources.tflite.flex import translate_node
+    from doctor_fixers.sources.tflite.reader.walk import read_model
+
+    path = session.folder() / "model.tflite"
+    try:
+        _converted(network, session, path, Goal())
+    except (RuntimeFailure, Decline) as failure:
+        raise Unrepairable(f"TFLiteConverter failed: {_in_users_names(str(failure))}") from failure
+    graph = read_model(read_tflite(path), partial(translate_node, session))[0]
+    results = dict(zip(graph.names, graph.outputs, strict=True))
+    return replace(graph, outputs=[results[name] for name in network.outputs], names=list(network.outputs))
+
+
+def _converted(network: Network, session: Session, path: Path, goal: Goal) -> schema.ModelT:
+    """Written to `path`, with the source's names as its signature."""
+    unsigned = session.folder() / "converted.tflite"
+    session.worker("tensorflow").call(
+        "to_tflite",
+        graph=network.proto.SerializeToString(),
+        inputs=list(network.inputs.values()),
+        outputs=list(network.outputs.values()),
+        path=str(unsigned),
+        select_tf_ops=goal.select_tf_ops,
+        allow_custom_ops=goal.allow_custom_ops,
+    )
+    model = parse(unsigned)
+    sign(model, list(network.inputs), list(network.outputs))
+    save_model(model, path)
+    return model
 
 
 def _linking(model: schema.ModelT) -> str | None:

@@ -21,13 +21,14 @@ from doctor.proof.subject import Subject, Tensor, pinned_array
 from doctor.proof.trial import Attempts, Trial
 from doctor.runtimes.session import Session
 from doctor_fixers.sources.tensorflow.decisions import watch
-from doctor_fixers.sources.tensorflow.frozen.edit import become_const
+from doctor_fixers.sources.tensorflow.frozen.edit import become_const, every_node
 from doctor_fixers.sources.tensorflow.frozen.interface import Network
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen, prepare
 from doctor_fixers.sources.tensorflow.frozen.tables import Table, fill_tables
 from doctor_fixers.sources.tensorflow.keras.architecture import EXPORT_IT, prepare_architecture
 from doctor_fixers.sources.tensorflow.keras.weights import stage_weights
 from doctor_fixers.sources.tensorflow.routes import Routes, as_candidate, time_frozen
+from doctor_fixers.sources.tensorflow.texts import Texts, after_lookups
 
 # Keras 2.3 was the first that ran on TensorFlow 2.
 _ON_TENSORFLOW_1 = re.compile(r"[01]\b.*|2\.[012]\.\d+")
@@ -56,15 +57,13 @@ class KerasSubject(Subject):
         bounds = self._opened["bounds"]
         self.inputs = [replace(port, bound=bounds.get(port.name)) for port in self._fed if port.name not in self._pins]
         self.reference_repairs = list(self._architecture.repairs)
-        settings = [entry["config"] for entry in source.objects() if isinstance(entry.get("config"), dict)]
-        if any(own.get("stateful") for own in settings):
-            self.states = list(self._frozen.states)
+        self.states = list(self._frozen.states)
+        self.operators = {node.op for node in every_node(self._frozen.network.proto)}
+        self._texts = Texts(self._frozen, self.inputs)
         # On a CPU, TensorFlow cannot convolve or pool with the channels first.
-        self._runs_frozen = False
-        if '"channels_first"' in json.dumps(self._architecture.config):
-            turned = [step for step in self._frozen.steps if step.fixer == "run-channels-last"]
-            self.reference_repairs += turned
-            self._runs_frozen = bool(turned)
+        turned = [step for step in self._frozen.steps if step.fixer == "run-channels-last"]
+        self.reference_repairs += turned
+        self._runs_frozen = bool(turned)
 
     def evaluate(self, feeds: list[Arrays]) -> list[Arrays]:
         if self._runs_frozen:
@@ -84,6 +83,12 @@ class KerasSubject(Subject):
 
     def watch(self) -> Watch | None:
         return watch(self._frozen, self._worker)
+
+    def provoked(self, feed: Arrays) -> Arrays:
+        return self._texts.fill(feed)
+
+    def substitute(self) -> Subject | None:
+        return after_lookups(self, self._frozen)
 
     def time(self, feed: Arrays, calls: int) -> list[float]:
         return time_frozen(self._frozen, feed, calls, self.session)
@@ -165,7 +170,12 @@ class KerasSubject(Subject):
 
     @cached_property
     def _frozen(self) -> Frozen:
-        traced = self._call("trace_keras")
+        try:
+            traced = self._call("trace_keras")
+        except RuntimeFailure as failure:
+            raise Unrepairable(
+                f"TensorFlow cannot make a graph of this model ({failure})", advice=EXPORT_IT
+            ) from failure
         inputs, outputs = (
             dict(zip((port.name for port in ports), traced[side], strict=True))
             for ports, side in ((self._fed, "inputs"), (self.outputs, "outputs"))
