@@ -31,8 +31,6 @@ def replace_cudnn(graph: bytes) -> bytes:
 
 def _blocks(parameters: Any, shapes: list[list[int]]) -> Iterator[Any]:
     """cuDNN stores every layer's matrices, and then every layer's biases."""
-    if parameters.op.type == "CudnnRNNCanonicalToParams":
-        parameters = tf.concat([tf.reshape(piece, [-1]) for piece in list(parameters.op.inputs)[3:]], 0)
     known, start = tf.get_static_value(parameters), 0
     for shape in shapes:
         stop = start + int(np.prod(shape))
@@ -44,17 +42,19 @@ def _recur(node: Any) -> list[Any]:
     series, hidden, cell, parameters = list(node.inputs)[:4]
     mode, is_third = node.get_attr("rnn_mode"), node.type == "CudnnRNNV3"
     ways = 2 if node.get_attr("direction") == b"bidirectional" else 1
-    if is_third and not node.get_attr("time_major"):
-        series, hidden = (tf.transpose(value, [1, 0, 2]) for value in (series, hidden))
-        cell = tf.transpose(cell, [1, 0, 2]) if mode == b"lstm" else cell
-    count, size, width = hidden.shape[0], hidden.shape[-1], series.shape[-1]
-    if (
-        None in (count, size, width)
-        or node.get_attr("input_mode") == b"skip_input"
-        or (is_third and node.get_attr("num_proj"))
-    ):
-        raise ValueError(f"`{node.name}` has open sizes, a projection or no input weights")
+    is_batch_first = is_third and not node.get_attr("time_major")
+    series = tf.transpose(series, [1, 0, 2]) if is_batch_first else series
+    if parameters.op.type == "CudnnRNNCanonicalToParams":
+        parameters = tf.concat([tf.reshape(piece, [-1]) for piece in list(parameters.op.inputs)[3:]], 0)
+    size, width, total = hidden.shape[-1], series.shape[-1], parameters.shape[0]
+    is_projected = is_third and node.get_attr("num_proj")
+    if None in (size, width, total) or is_projected or node.get_attr("input_mode") == b"skip_input":
+        raise ValueError("it has open sizes, a projection or no input weights")
     rows = _GATES[mode] * size
+    count = ways * (1 + (total // (ways * rows) - (width + size + 2)) // (ways * size + size + 2))
+    # Whatever shape the states are given in, cuDNN reads their memory as [layers, batch, size].
+    state_shape = tf.shape(hidden)
+    hidden, cell = (tf.reshape(state, [count, -1, size]) for state in (hidden, cell if mode == b"lstm" else hidden))
     shapes = [[rows, last] for run in range(count) for last in (width if run < ways else ways * size, size)]
     blocks = list(_blocks(parameters, shapes + [[rows]] * 2 * count))
     lengths, finals = node.inputs[4] if is_third else None, []
@@ -62,14 +62,14 @@ def _recur(node: Any) -> list[Any]:
         results = []
         for run in range(layer, layer + ways):
             weights = [blocks[2 * run + offset] for offset in (0, 1, 2 * count, 2 * count + 1)]
-            start = hidden[run], cell[run] if mode == b"lstm" else hidden[run]
+            start = hidden[run], cell[run]
             turn = _reversal(lengths) if run > layer else tf.identity
             outputs, *state = _loop(mode, turn(series), start, weights, lengths)
             results.append(turn(outputs))
             finals.append(state)
         series = tf.concat(results, 2)
-    ends = [series, *map(tf.stack, zip(*finals))]
-    return [tf.transpose(end, [1, 0, 2]) for end in ends] if is_third and not node.get_attr("time_major") else ends
+    states = [tf.reshape(tf.stack(column), state_shape) for column in zip(*finals)]
+    return [tf.transpose(series, [1, 0, 2]) if is_batch_first else series, *states]
 
 
 def _reversal(lengths: Any) -> Any:
