@@ -1,5 +1,6 @@
 """Reads a model of any format, with the reader that claims it."""
 
+import logging
 import pkgutil
 import zipfile
 from collections.abc import Callable
@@ -12,7 +13,13 @@ from doctor.formats.sniff import sniff
 from doctor.formats.source import Source
 from doctor.hints import Hints
 
+log = logging.getLogger("doctor")
 ZIPPED_ONNX = "__MODEL_PROTO.onnx"
+# The kinds of model in an archive, the preferred first. An export often holds one model in several of them.
+_IN_ARCHIVES = (
+    [ZIPPED_ONNX], ["saved_model.pb"], ["*.pb"], ["*.meta"], ["*.onnx"], ["*.keras", "*.h5", "*.hdf5"], ["*.tflite"],
+    ["*.caffemodel"], ["*.weights"],
+)  # fmt: skip
 
 
 def read(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> Source:
@@ -24,7 +31,7 @@ def read(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> Source:
     except zipfile.BadZipFile as error:
         raise UnreadableModel(f"{path} is a damaged zip archive: {error}") from error
     if hints.config and source.format not in registry.readers()[source.family].configured:
-        goes_with = "a binary frozen graph or a Caffe or Darknet model"
+        goes_with = "a binary frozen graph, or the weights of a Keras, Caffe or Darknet model"
         raise UsageError(f"--config goes with {goes_with}, and {path} is a {format_title(source.format)}")
     return source
 
@@ -51,12 +58,18 @@ def _read_archive(path: Path, hints: Hints, new_folder: Callable[[], Path]) -> S
     from doctor.formats.archives import unpack
 
     unpack(path, folder := new_folder())
-    for pattern in (ZIPPED_ONNX, "saved_model.pb", "*.pb", "*.meta", "*.onnx", "*.tflite", "*.caffemodel", "*.weights"):
-        if found := sorted(folder.rglob(pattern), key=lambda file: (len(file.parts), file)):
-            if sniff(found[0]) in ("zip", "tar"):
-                break
-            source = _read(found[0], hints, new_folder)
-            source.files.append(path)
-            source.archive = path
-            return source
+    for patterns in _IN_ARCHIVES:
+        found = [file for pattern in patterns for file in folder.rglob(pattern) if not file.name.startswith("._")]
+        found.sort(key=lambda file: (len(file.parts), file))
+        if not found:
+            continue
+        if not reader_of(found[0]) and sniff(found[0]) in ("zip", "tar"):
+            break
+        source = _read(found[0], hints, new_folder)
+        if others := [file.relative_to(folder).as_posix() for file in found[1:] if file not in source.files]:
+            taken, left = found[0].relative_to(folder).as_posix(), ", ".join(others[:4])
+            log.warning("%s holds several models: taking %s, and not %s; unpack it to choose", path, taken, left)
+        source.files.append(path)
+        source.archive = path
+        return source
     raise UnreadableModel(f"{path} is an archive with no model in it", "FILE006")

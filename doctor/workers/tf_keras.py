@@ -26,6 +26,7 @@ class _Opened(NamedTuple):
 
 _AUTOMATIC_NAME = re.compile(r"(keras_tensor|input_layer|input|output)(_\d+)?")
 _models: dict[str, _Opened] = {}
+_traces: dict[str, Any] = {}
 
 
 def open_keras(
@@ -163,11 +164,34 @@ def _call(model: Any, arrays: Any) -> list[Any]:
     return list(tf.nest.flatten(model(list(arrays) if len(arrays) > 1 else arrays[0], training=False)))
 
 
+def _traced(path: str) -> Any:
+    if path not in _traces:
+        _, model, _, has_code = _models[path]
+        specs = [tf.TensorSpec(given.shape, given.dtype, f"input_{index}") for index, given in enumerate(model.inputs)]
+        function = tf.function(lambda *arrays: _call(model, arrays), autograph=has_code)
+        _traces[path] = function.get_concrete_function(*specs)
+    return _traces[path]
+
+
+@contextlib.contextmanager
+def _unoptimised() -> Iterator[None]:
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+
+
 def evaluate_keras(path: str, feeds: list[list[Any]]) -> list[Any]:
-    with _using(path) as opened:
-        return [
-            [as_text(value.numpy()) for value in _call(opened.model, list(map(tf.constant, feed)))] for feed in feeds
-        ]
+    """Eagerly, unless there is a recurrent layer, each of whose steps would take a millisecond or more."""
+    results = []
+    with _using(path) as opened, _unoptimised():
+        is_recurrent = any(hasattr(layer, "cell") for layer in opened.model._flatten_layers())
+        for feed in feeds:
+            arrays = list(map(tf.constant, feed))
+            values = _traced(path)(*arrays) if is_recurrent else _call(opened.model, arrays)
+            results.append([as_text(value.numpy()) for value in values])
+    return results
 
 
 def keras_tensors(path: str, feed: list[Any]) -> list[Any]:
@@ -185,11 +209,7 @@ def keras_tensors(path: str, feed: list[Any]) -> list[Any]:
 
 def trace_keras(path: str) -> dict[str, Any]:
     with _using(path) as opened:
-        model = opened.model
-        specs = [tf.TensorSpec(given.shape, given.dtype, f"input_{index}") for index, given in enumerate(model.inputs)]
-        traced = tf.function(lambda *arrays: _call(model, arrays), autograph=opened.has_code).get_concrete_function(
-            *specs
-        )
+        model, traced = opened.model, _traced(path)
     variables = {id(variable.handle): variable for variable in traced.graph.variables}
     lookups = [layer.lookup_table for layer in model._flatten_layers() if hasattr(layer, "lookup_table")]
     by_handle = {id(table.resource_handle): table for table in lookups if hasattr(table, "resource_handle")}
@@ -201,7 +221,7 @@ def trace_keras(path: str) -> dict[str, Any]:
             values[inner.op.name] = as_text(variables.get(id(outer), outer).numpy())
     return {
         "graph": traced.graph.as_graph_def().SerializeToString(),
-        "inputs": [tensor.name for tensor in traced.inputs[: len(specs)]],
+        "inputs": [tensor.name for tensor in traced.inputs[: len(model.inputs)]],
         "outputs": [tensor.name for tensor in traced.outputs],
         "values": values,
         "tables": tables,

@@ -1,10 +1,12 @@
 """Finds the nodes that only compute a loss or a metric, where no name or operator says so."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from doctor.formats.graphdef.graph import GraphIndex, NodeDef, data_inputs, node_of
 
+_GRADIENT = re.compile(r"(^|/)gradients(_\d+)?/")
 _TOTALS = ("Mean", "Sum")
 _COMPARISONS = ("Equal", "NotEqual", "InTopK", "InTopKV2", "SquaredDifference")
 # What may follow the total or the comparison that makes a loss or a metric.
@@ -37,9 +39,10 @@ def mark_losses(graph: GraphIndex, order: list[NodeDef], facts: Mapping[str, Fac
     inside: set[str] = set()
     for node in reversed(order):
         fact = facts[node.name]
-        readers = [reader for reader in graph.readers.get(node.name, ()) if facts[reader.name].sources]
         if fact.is_training or not fact.depth:
             continue
+        readers = [reader for reader in graph.readers.get(node.name, ()) if facts[reader.name].sources]
+        readers = [reader for reader in readers if not _GRADIENT.search(reader.name)]
         is_left = all(facts[reader.name].is_training for reader in readers)
         if node.name in labelled:
             # Without an optimiser it may be a mask, unless it ends in a total or a comparison.

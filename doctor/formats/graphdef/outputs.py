@@ -85,7 +85,8 @@ def rank_outputs(graph: GraphIndex, cuts: set[str]) -> tuple[list[str], list[str
 def _before(graph: GraphIndex, node: Any, operators: tuple[str, ...]) -> NodeDef | None:
     """What the node was computed from, if by one of these operators."""
     while node is not None and node.op in ("Cast", "Identity") and node.input:
-        node = graph.producer(node.input[0])
+        # A result that its author named is the one that they meant, unless it is only a class.
+        node, operators = graph.producer(node.input[0]), ("ArgMax",)
     return graph.producer(node.input[0]) if node is not None and node.op in operators and node.input else None
 
 

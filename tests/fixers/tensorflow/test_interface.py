@@ -53,6 +53,7 @@ def pictures(x):
     [
         (None, lambda x: tf.matmul(x * 2, normal(8, 3)), [1, 8]),
         (None, lambda x: pictures(tf.reshape(x, [-1, 12, 12, 2])), [1, 288]),
+        (None, pictures, [1, 12, 12, 2]),
         ((None, None, None, 2), pictures, [1, 12, 12, 2]),
     ],
 )
@@ -85,6 +86,7 @@ def test_a_cut_at_a_float64_tensor(fixed):
 
 
 def test_a_sharded_checkpoint_of_the_first_format(tmp_path, fixed):
+    (tmp_path / "run").mkdir()
     with tf.Graph().as_default(), tf.Session() as session:
         tf.identity(graphs.features(graphs.image(), tf.Variable(normal(3, 3, 3, 4))), "scores")
         session.run(tf.global_variables_initializer())

@@ -103,7 +103,9 @@ def test_a_table_with_no_contents_is_named(fixed):
 
 
 @pytest.mark.parametrize(("kind", "has_lengths"), [("lstm", False), ("lstm", True), ("gru", False)])
-def test_cudnn_layers_give_what_keras_gives_on_a_cpu(kind, has_lengths, exported, agrees):
+def test_cudnn_layers_give_what_keras_gives_on_a_cpu(kind, has_lengths, exported, agrees, monkeypatch):
+    # Keras orders a GRU's gates for cuDNN only in a build that has it.
+    monkeypatch.setattr(gru.tf.sysconfig, "get_build_info", lambda: {"is_cuda_build": True, "is_rocm_build": False})
     gates, lengths = (4 if kind == "lstm" else 3), np.int32([5, 3])
     arguments = {
         "init_h": normal(2, 4),
@@ -145,6 +147,7 @@ def test_a_decided_branch_inside_a_loop_keeps_its_constants_there(tmp_path):
         return row[:2, 0] + tf.fill(size, 1.5)
 
     graph = graphs.graph_def(lambda: tf.map_fn(padded, graphs.image()))
-    assert doctor.convert(graph, "pb", path := tmp_path / "frozen.pb").ok
+    path = tmp_path / "frozen.pb"
+    assert doctor.convert(graph, "pb", path).ok
     frozen, x = graphs.tf.GraphDef.FromString(path.read_bytes()), normal(*graphs.SHAPE)
     np.testing.assert_allclose(graphs.run(frozen, {"image:0": x}), x[:, :2, 0] + 1.5)

@@ -11,7 +11,7 @@ from doctor_fixers.onnx.domains import TENSORFLOW
 from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.lowerings.fourier import waves
-from doctor_fixers.onnx.shaping import as_float, exact_cast, indicator, move_axis, part, require, reshape
+from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, indicator, move_axis, part, require, reshape
 
 _FORMULAS = {
     "AddV2": op.Add,
@@ -49,7 +49,8 @@ def select(node: Node) -> Results:
     if node.name == "Select" and condition.rank == 1:
         # The first Select takes a vector to choose whole rows.
         condition = op.Unsqueeze(condition, list(range(1, chosen.rank))) if chosen.rank > 1 else condition
-    return op.Where(condition, chosen, other)
+    # tf2onnx may carry a mask into a loop as integers.
+    return op.Where(cast(condition, bool), chosen, other)
 
 
 @lowering("ApproximateEqual", domain=TENSORFLOW)

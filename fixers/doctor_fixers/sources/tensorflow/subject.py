@@ -21,7 +21,7 @@ from doctor.runtimes.session import Session
 from doctor_fixers.sources.tensorflow.decisions import watch
 from doctor_fixers.sources.tensorflow.detection.crops import KEEP_CROPS_INSIDE, UNSTEADY
 from doctor_fixers.sources.tensorflow.frozen.edit import pruned
-from doctor_fixers.sources.tensorflow.frozen.input_sizes import channels_of, usual_size
+from doctor_fixers.sources.tensorflow.frozen.input_sizes import with_solved_sizes
 from doctor_fixers.sources.tensorflow.frozen.interface import Network, cut
 from doctor_fixers.sources.tensorflow.frozen.prepare import Frozen, prepare, unregistered
 from doctor_fixers.sources.tensorflow.frozen.tables import fill_tables, read_tables
@@ -48,10 +48,7 @@ class TensorFlowSubject(Subject):
         self._variables = read_variables(self._view.graph, self._cut, source.checkpoint, self._worker)
         frozen = prepare(self._cut, self._variables, self._worker)
         self.frozen: Frozen = replace(frozen, steps=(*steps, *frozen.steps))
-        self.inputs = [
-            replace(port, usual=usual_size(frozen.network, port), channels=channels_of(frozen.network, port))
-            for port in self.inputs
-        ]
+        self.inputs = [with_solved_sizes(frozen.network, port) for port in self.inputs]
         self.states = list(frozen.states)
         self._routes = Routes(self, self.frozen)
         self._texts = Texts(self.frozen, self.inputs)

@@ -92,6 +92,11 @@ class OnnxDrafts:
         self._made: dict[tuple[bool, bool, bool], Draft | Unrepairable] = {}
 
     def offer(self, trial: Trial, pinned: bool) -> Draft | Culprit:
+        is_open = any(port.shape != self._evidence.shapes[port.name] for port in self._evidence.subject.inputs)
+        has_loop = any(node.op in ("While", "StatelessWhile") for node in self._frozen.network.proto.node)
+        if trial.target.is_float_only and has_loop and is_open and not pinned:
+            # The search would find this too, but only after unrolling the loop and trying each step.
+            return Culprit("OpenCV 4 cannot size a loop's state at run time")
         try:
             return self._get(pinned, self._is_loosely_sized and not backend_class(trial.target).is_fully_dynamic)
         except Unrepairable as error:

@@ -1,12 +1,14 @@
 """What a graph's first layers say about the sizes that its placeholder leaves open."""
 
 import math
+from dataclasses import replace
 
 from doctor.formats.graphdef.graph import PASS_THROUGH, GraphIndex, NodeDef, attr, data_inputs, node_of, stored
 from doctor.ports import Port
 from doctor_fixers.sources.tensorflow.frozen.interface import Network
 
 _CONVOLUTION_RANKS = {"Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
+_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2")
 _ELEMENTWISE = (
     *PASS_THROUGH, "Abs", "Add", "AddN", "AddV2", "BiasAdd", "Cast", "Ceil", "ClipByValue", "Cos", "Div", "DivNoNan",
     "Elu", "Erf", "Exp", "Floor", "LeakyRelu", "Log", "Log1p", "Maximum", "Minimum", "Mul", "Neg", "Pow", "RealDiv",
@@ -17,17 +19,21 @@ _ELEMENTWISE = (
 _SPATIAL = ("AvgPool", "CropAndResize", "FusedBatchNorm", "LRN", "MaxPool", "Resize", "SpaceToBatch")
 
 
-def usual_size(network: Network, port: Port) -> tuple[int, ...] | None:
-    """For a picture whose height and width are open: those that the graph was made for."""
-    if port.shape is not None and (len(port.shape) != 4 or port.shape[1:3] != (None, None)):
-        return None
-    return (port.shape and _resized_to(network, port)) or _flattened_from(network, port)
+def with_solved_sizes(network: Network, port: Port) -> Port:
+    if port.shape is None or port.shape[-1:] == (None,):
+        depth = _filter_depth(network, port)
+        port = replace(port, channels=depth or _row_length(network, port))
+        if port.shape is None and depth and (size := _flattened_from(network, port)):
+            return replace(port, example=(1, *size, depth))
+    if port.shape is not None and len(port.shape) == 4 and port.shape[1:3] == (None, None):
+        return replace(port, usual=_resized_to(network, port) or _flattened_from(network, port))
+    return port
 
 
 def _flattened_from(network: Network, port: Port) -> tuple[int, ...] | None:
     """The side of a square picture that the convolutions and pools turn into what the first dense layer takes."""
     graph = GraphIndex(network.proto)
-    dense = next((node for node in network.proto.node if node.op == "MatMul"), None)
+    dense = next((node for node in network.proto.node if node.op in _PRODUCTS), None)
     weights = stored(graph, dense.input[1]) if dense else None
     if dense is None or weights is None:
         return None
@@ -63,13 +69,6 @@ def _resized_to(network: Network, port: Port) -> tuple[int, ...] | None:
     return tuple(size.tolist()) if size is not None and size.shape == (2,) and size.min() > 0 else None
 
 
-def channels_of(network: Network, port: Port) -> int | None:
-    """The size that the input's readers need its last axis to have, if that axis is open."""
-    if port.shape is not None and port.shape[-1:] != (None,):
-        return None
-    return _filter_depth(network, port) or _row_length(network, port)
-
-
 def _row_length(network: Network, port: Port) -> int | None:
     """From the first dense layer, or from the Reshape that turns rows into pictures or sequences."""
     graph = GraphIndex(network.proto)
@@ -78,9 +77,9 @@ def _row_length(network: Network, port: Port) -> int | None:
         for node in graph.readers.get(name, ()):
             if node.op in _ELEMENTWISE and node.name not in pending:
                 pending.append(node.name)
-            elif node.op in ("MatMul", "Reshape") and (operand := stored(graph, node.input[1])) is not None:
-                if node.op == "MatMul" and not attr(node, "transpose_a").b:
-                    return operand.shape[attr(node, "transpose_b").b]
+            elif node.op in (*_PRODUCTS, "Reshape") and (operand := stored(graph, node.input[1])) is not None:
+                if node.op in _PRODUCTS and not (attr(node, "transpose_a").b or attr(node, "adj_x").b):
+                    return operand.shape[-1 if attr(node, "transpose_b").b or attr(node, "adj_y").b else -2]
                 # Rows that are cut into shorter rows may have any length.
                 is_unfolded = port.shape is None or (len(port.shape) == 2 and operand.size > 3)
                 if node.op == "Reshape" and is_unfolded and operand.size > 1 and operand[1:].min() > 0:
@@ -89,6 +88,7 @@ def _row_length(network: Network, port: Port) -> int | None:
 
 
 def _filter_depth(network: Network, port: Port) -> int | None:
+    """The depth of the filter that reads the input's last axis."""
     graph, seen = GraphIndex(network.proto), set[str]()
     for convolution in network.proto.node:
         if convolution.op not in _CONVOLUTION_RANKS or attr(convolution, "data_format").s.startswith(b"NC"):
