@@ -24,7 +24,7 @@ def worker_command(python: Path, worker: Path, isolated: bool) -> list[str]:
 
 
 @cache
-def _distribution_version(name: str) -> str | None:
+def distribution_version(name: str) -> str | None:
     try:
         return metadata.version(name)
     except metadata.PackageNotFoundError:
@@ -76,13 +76,17 @@ class Runtime(ABC):
         """What a cached environment needs, the runtime's own wheel first."""
         return [f"{self.distributions[0]}=={target.release}.*", NUMPY_2]
 
+    def bare_requirements(self, target: Target) -> list[str]:
+        """What it also needs, without those packages' own dependencies."""
+        return []
+
     def command(self, target: Target) -> list[str]:
         """Any program that speaks the protocol of `doctor/workers/messages.py`."""
         python = python_for(target, logging.getLogger("doctor").warning)
         return worker_command(python, self.worker, isolated=not (target.python or target.is_installed))
 
     def installed_version(self) -> str | None:
-        return next(filter(None, map(_distribution_version, self.distributions)), None)
+        return next(filter(None, map(distribution_version, self.distributions)), None)
 
     def version_in(self, python: Path) -> str:
         command = [*worker_command(python, self.worker, isolated=False), "--version"]

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from doctor.errors import UnavailableTarget
@@ -39,10 +39,10 @@ def python_for(target: Target, announce: Callable[[str], None]) -> Path:
         return target.python
     if target.is_installed:
         return Path(sys.executable)
-    return environment(_name(target), target.home.requirements(target), announce)
+    return environment(_name(target), target.home.requirements(target), announce, target.home.bare_requirements(target))
 
 
-def environment(name: str, wheels: list[str], announce: Callable[[str], None]) -> Path:
+def environment(name: str, wheels: list[str], announce: Callable[[str], None], bare: Sequence[str] = ()) -> Path:
     home = cache_folder() / "envs" / name
     if not _is_ready(home):
         import filelock
@@ -51,7 +51,7 @@ def environment(name: str, wheels: list[str], announce: Callable[[str], None]) -
         with filelock.FileLock(f"{home}.lock"):
             if not _is_ready(home):
                 announce(f"installing {wheels[0]} into {home} (first use only)")
-                _install(home, wheels)
+                _install(home, wheels, bare)
     return _interpreter(home)
 
 
@@ -64,11 +64,13 @@ def _interpreter(home: Path) -> Path:
     return home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
-def _install(home: Path, wheels: list[str]) -> None:
+def _install(home: Path, wheels: list[str], bare: Sequence[str]) -> None:
     try:
         _uv(home, "venv", "--clear", "--no-project", "--python", _base_python(home, wheels), str(home))
         install = ("pip", "install", "--compile-bytecode", "--only-binary", ":all:")
         _uv(home, *install, "--python", str(_interpreter(home)), *wheels)
+        if bare:
+            _uv(home, *install, "--no-deps", "--python", str(_interpreter(home)), *bare)
     except subprocess.CalledProcessError as error:
         shutil.rmtree(home, ignore_errors=True)
         reason = " ".join(error.stderr.split())[:300]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from doctor_fixers.onnx.build import Results, op
+from doctor_fixers.onnx.build import Results, op, rebuild, remake
 from doctor_fixers.onnx.graph import Node
 from doctor_fixers.onnx.shaping import as_float, exact_cast, per_channel
 
@@ -12,6 +12,8 @@ ANY_TIES = "any ties"
 
 def in_float_arithmetic(node: Node) -> Results:
     """The scale and the shift fuse into the convolution before them. Floor is far faster than Round."""
+    if any(ANY_TIES in inner.tags for body in node.bodies.values() for inner in body.all_nodes()):
+        return remake(node, **{name: rebuild(body, in_float_arithmetic) for name, body in node.bodies.items()})
     if ANY_TIES not in node.tags or (node[1].size > 1 and node[0].const is None):
         return None
     step, zero = node[1], as_float(node[2])
