@@ -23,7 +23,8 @@ class Batch:
 class Edge:
     """One input at which runtimes and rewrites tend to go wrong. `kind` completes "on an input with …".
 
-    Few users have an `is_extreme` one, so a fault there that cannot be repaired is a limit, and not a doubt.
+    Few users have an `is_extreme` one, so a fault there that cannot be repaired is a limit, and not a doubt. On one
+    that `magnifies_rounding`, that holds for a slight fault.
     `exact` are the values that it is there to test, which a check of the source's conditioning must leave alone.
     """
 
@@ -31,6 +32,7 @@ class Edge:
     feed: Arrays
     is_extreme: bool = False
     exact: tuple[float, ...] = ()
+    magnifies_rounding: bool = False
 
 
 def batch_of(pairs: Iterable[tuple[Arrays, Arrays]]) -> Batch:

@@ -12,7 +12,7 @@ from doctor.proof import roles
 from doctor.proof.batch import Edge
 from doctor.proof.edges import sprinkled
 
-Kind = Literal["order", "equality", "scores", "nan"]
+Kind = Literal["order", "equality", "scores", "special"]
 # Past the point where a straight line reaches the threshold, so that rounding cannot decide.
 _OVERSHOOT = 1.25
 _TRIES_PER_SIDE = 6
@@ -24,7 +24,7 @@ _LARGEST_VALUE = 1e5
 class Decision:
     """A node that holds one value against another. `constant` is the other, if that is one number.
 
-    A `nan` decision only tests for missing values, and has no margin.
+    A `special` one only tests for NaN or infinity, which is then its constant, and has no margin.
     """
 
     node: str
@@ -34,7 +34,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Watch:
-    """`margins(feed)` gives, for each decision but the `nan` ones, its one value less the other."""
+    """`margins(feed)` gives, for each decision but the `special` ones, its one value less the other."""
 
     decisions: Sequence[Decision]
     margins: Callable[[Arrays], Sequence[np.ndarray]]
@@ -67,7 +67,7 @@ class Steering:
 
     def __init__(self, watch: Watch, ports: Sequence[Port], budget: int, rng: np.random.Generator) -> None:
         self._watch, self._ports, self._budget, self._rng = watch, ports, budget, rng
-        self._decisions = [decision for decision in watch.decisions if decision.kind != "nan"]
+        self._decisions = [decision for decision in watch.decisions if decision.kind != "special"]
         sides = [(n, side) for n, decision in enumerate(self._decisions) for side in _SIDES[decision.kind]]
         # For each side that no input has taken: how near one came, and which.
         self._nearest: dict[tuple[int, str], tuple[float, Arrays | None]] = dict.fromkeys(sides, (np.inf, None))

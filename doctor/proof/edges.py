@@ -1,6 +1,7 @@
 """Inputs that users really have and noise never is: zeros, negative integers, pixels, padding, missing values."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,8 @@ Change = Callable[[np.ndarray], np.ndarray]
 _SHARE_REPLACED = 0.4
 _LARGE, _LARGE_MEAN, _TINY = 1e3, 1e4, 1e-5
 _MOST_NEGATIVE = 9
+LARGE_INTEGERS = "integers past 16,777,216"
+_PAST_FLOAT32 = (2**24 + 1, 123_456_789, 2**30 + 3)
 _LEAST_PIXEL_PEAK = 100
 
 
@@ -40,21 +43,32 @@ class Edges:
         self._floats = [port for port in signals if typical[port.name].dtype.kind == "f"]
         self._integers = [port for port in signals if typical[port.name].dtype.kind in "iu"]
 
-    def all(self, tests_for_nan: bool, may_grow: bool) -> Iterator[Edge]:
-        """`may_grow` is for a model whose sizes depend on its data, where large values could ask for any memory."""
-        numbers, rng = [*self._floats, *self._integers], self._rng
-        yield from self._edge("exact zeros", numbers, lambda array: sprinkled(array, [0], rng), exact=(0,))
+    def all(self, tested: Collection[float], may_grow: bool) -> Iterator[Edge]:
+        """`tested` are the values that are not finite which the model tests for.
+
+        `may_grow` is for a model whose sizes depend on its data, where large values could ask for any memory.
+        """
+        numbers = [*self._floats, *self._integers]
+        yield from self._edge("exact zeros", numbers, self._sprinkling([0]), exact=(0,))
         yield from self._ranged("values from 0 to 255", 0, 255, is_whole=True)
         yield from self._padded()
         yield from self._negative_integers()
-        if tests_for_nan:
-            yield from self._edge("NaN", self._floats, lambda array: sprinkled(array, [np.nan], rng))
+        for value in tested:
+            yield from self._edge(
+                "NaN" if np.isnan(value) else "infinity", self._floats, self._sprinkling([value, -value])
+            )
         yield from self._edge("nothing but zeros", numbers, np.zeros_like)
         yield from self._ranged("values from -10 to 10", -10, 10)
-        yield from self._ranged("tiny values", -_TINY, _TINY, is_extreme=True)
+        far = [("tiny values", -_TINY, _TINY)]
         if not may_grow:
-            yield from self._ranged(f"values up to {_LARGE:,.0f}", -_LARGE, _LARGE, is_extreme=True)
-            yield from self._ranged(f"a mean of {_LARGE_MEAN:,.0f}", _LARGE_MEAN - 2, _LARGE_MEAN + 2, is_extreme=True)
+            far += [(f"values up to {_LARGE:,.0f}", -_LARGE, _LARGE)]
+            far += [(f"a mean of {_LARGE_MEAN:,.0f}", _LARGE_MEAN - 2, _LARGE_MEAN + 2)]
+            wide = [port for port in self._integers if self._typical[port.name].itemsize > 2 and not port.bound]
+            yield from self._edge(LARGE_INTEGERS, wide, self._sprinkling(_PAST_FLOAT32), is_extreme=True)
+        has_data = any(port.name in self._given for port in self._floats)
+        for kind, low, high in far:
+            for edge in self._ranged(kind, low, high):
+                yield replace(edge, is_extreme=has_data, magnifies_rounding=True)
 
     def _edge(
         self, kind: str, ports: Sequence[Port], change: Change, is_extreme: bool = False, exact: tuple[float, ...] = ()
@@ -63,14 +77,12 @@ class Edges:
             changed = {port.name: change(self._typical[port.name]) for port in ports}
             yield Edge(kind, self._typical | changed, is_extreme, exact)
 
-    def _ranged(
-        self, kind: str, low: float, high: float, is_whole: bool = False, is_extreme: bool = False
-    ) -> Iterator[Edge]:
+    def _ranged(self, kind: str, low: float, high: float, is_whole: bool = False) -> Iterator[Edge]:
         def change(array: np.ndarray) -> np.ndarray:
             values = low + (high - low) * noise(array.shape, self._rng, has_blocks=is_whole)
             return np.asarray(values.round() if is_whole else values, array.dtype)
 
-        return self._edge(kind, self._floats, change, is_extreme or self._is_beyond_data(self._floats, low, high))
+        return self._edge(kind, self._floats, change, self._is_beyond_data(self._floats, low, high))
 
     def _is_beyond_data(self, ports: Sequence[Port], low: float, high: float) -> bool:
         """Whether the user's own values show that such an input is not theirs."""

@@ -101,8 +101,9 @@ class Evidence:
             return []
         subject, typical = self.subject, self.search.feeds[0]
         watch, given = subject.watch(), {name: rows[0] for name, rows in self._data.items()}
-        tests_for_nan = bool(watch and any(decision.kind == "nan" for decision in watch.decisions))
-        edges = Edges(subject.inputs, typical, given, self._rng).all(tests_for_nan, subject.sizes_depend_on_data)
+        special = [decision for decision in watch.decisions if decision.kind == "special"] if watch else []
+        tested = np.unique([decision.constant or 0 for decision in special]).tolist()
+        edges = Edges(subject.inputs, typical, given, self._rng).all(tested, subject.sizes_depend_on_data)
         with subject.session.impatient(max(limits.PROBE_SECONDS, _PATIENCE * self._first_seconds)):
             taken = self._taken(itertools.islice(edges, max(2, _EDGE_BYTES // self.feed_bytes)))
             if watch:

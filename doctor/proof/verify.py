@@ -14,6 +14,7 @@ from doctor.ports import Arrays, show_shape
 from doctor.proof.batch import Batch
 from doctor.proof.candidate import Candidate, Flaw
 from doctor.proof.doubts import doubt_about
+from doctor.proof.edges import LARGE_INTEGERS
 from doctor.proof.interface import interface_of
 from doctor.proof.judging import Outcome, compare, judge, judge_edge
 from doctor.proof.script import Script
@@ -134,6 +135,9 @@ class Verifier:
         """The reference outputs that the model matched, and its flaws."""
         matched, flaws, hard, given = [], [], [], self._evidence.given_inputs
         for edge, expected in self._evidence.edges:
+            # Such a runtime's limit on whole numbers is known, and is always stated.
+            if edge.kind == LARGE_INTEGERS and self._trial.target.is_float_only:
+                continue
             # A value that the user's data always has may be built in. One that we guessed may not.
             if any(name in given and not np.array_equal(edge.feed[name], v) for name, v in candidate.settings.items()):
                 continue
@@ -146,8 +150,9 @@ class Verifier:
                 matched.append(expected)
             elif outcome:
                 is_slight = 0 < outcome.error <= _SLIGHT * outcome.tolerance and outcome.error < _TELLING_TOLERANCE
+                is_rounding = edge.magnifies_rounding and (is_slight or self._evidence.is_measured)
                 text = f"on an input with {edge.kind}, {outcome.message}"
-                flaws.append(Flaw(text, edge.is_extreme, is_slight=is_slight))
+                flaws.append(Flaw(text, edge.is_extreme or is_rounding, is_slight=is_slight))
                 hard.append(edge)
         self._trial.learn_hard_inputs([edge.feed for edge in sorted(hard, key=lambda edge: edge.is_extreme)])
         return matched, flaws

@@ -64,7 +64,7 @@ def test_a_large_mean_is_repaired(saved, fixed, run_ort, run_script):
     model = build("(float[2,3,16] x) => (y) { y = LayerNormalization(x, g, b) }", 17, g=normal(16), b=normal(16))
     x = normal(2, 3, 16) * 4 + np.float32(1e4)
     [check] = doctor.check(saved(model), ["opencv@4.14"]).targets
-    assert "a mean of 10,000" in " ".join(check.limits)
+    assert check.verdict == "broken" and "a mean of 10,000" in check.observed
     got = run_script(fixed(saved(model), "opencv@4.14"), x)[0]
     np.testing.assert_allclose(got, run_ort(model, x=x)[0], atol=0.01)
 

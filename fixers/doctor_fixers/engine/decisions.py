@@ -29,7 +29,9 @@ def watch(graph: Graph, session: Session) -> Watch | None:
     varying, decisions, pairs = varying_values(graph), [], []
     for node in (node for node in graph.nodes if varying.intersection(node.operands)):
         if _tests_for_nan(node):
-            decisions.append(Decision(node.origin, "nan"))
+            decisions.append(Decision(node.origin, "special", np.nan))
+        elif node.op == "IsInf":
+            decisions.append(Decision(node.origin, "special", np.inf))
         elif (found := _compared(node)) and all(
             value.dtype is not None and value.dtype.kind in "biuf" for value in found[1:]
         ):

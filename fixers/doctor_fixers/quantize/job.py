@@ -206,7 +206,7 @@ class _Job:
                 low, high = (low, middle) if loss_at(middle) <= goal else (middle, high)
             if not (candidate := made[high][0]) or loss_at(high) > self.recipe.allowed_loss:
                 self.trial.note(
-                    what, f"the least loss is {min(loss for _, loss in made.values()):.3g}, past the tolerance"
+                    what, f"the least loss is {min(loss for _, loss in made.values()):.3g}, and {goal:.3g} was needed"
                 )
                 return
             yield candidate, kept(high)

@@ -18,13 +18,15 @@ _COMPARED: dict[str, tuple[Kind, int, int]] = {
     **dict.fromkeys(("NonMaxSuppressionV3", "NonMaxSuppressionV4", "NonMaxSuppressionV5"), ("scores", 1, 4)),
     "CombinedNonMaxSuppression": ("scores", 1, 5),
 }
+_TESTED = {"IsNan": [np.nan], "IsInf": [np.inf], "IsFinite": [np.nan, np.inf]}
 _KEY = "decisions"
 
 
 def watch(frozen: Frozen, worker: Worker) -> Watch | None:
     """TensorFlow cannot fetch from inside a loop or a branch, so the comparisons there are not watched."""
     network = frozen.network
-    decisions = [Decision(n.name, "nan") for n in every_node(network.proto) if n.op in ("IsNan", "IsFinite")][:1]
+    tests = [(node.name, value) for node in every_node(network.proto) for value in _TESTED.get(node.op, ())]
+    decisions = [Decision(name, "special", value) for name, value in tests]
     graph, pairs = GraphIndex(network.proto), []
     for node in _varying_outside_control_flow(graph, list(network.inputs.values()), list(network.outputs.values())):
         if node.op in _COMPARED and "DT_STRING" not in str(node.attr.get("T")):
