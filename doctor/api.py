@@ -12,8 +12,9 @@ from doctor import formats, registry
 from doctor.errors import UnreadableModel, UsageError
 from doctor.formats.source import Source
 from doctor.hints import Hints, Shape
+from doctor.jobs.budget import Budget
 from doctor.jobs.causes import causes_of
-from doctor.jobs.diagnose import observe, predict, select_rules
+from doctor.jobs.diagnose import diagnose, select_rules, start_workers
 from doctor.proof.goal import Goal
 from doctor.results import CheckResult, Comparison, Explanation, FixResult, Summary
 from doctor.runtimes.environments import is_at_hand
@@ -58,19 +59,22 @@ def check(
     python: PathLike | None = None,
     select: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    max_size_mb: float | None = None,
+    max_latency_ms: float | None = None,
     progress: Progress = None,
     **options: Unpack[HintOptions],
 ) -> CheckResult:
-    """What is wrong with the model, as it is, in each target. With `static`, by the rules alone."""
+    """What is wrong with the model, as it is, in each target: by default, those that read its format.
+
+    With `static`, by the rules alone.
+    """
     parsed, rules = parse_targets(targets, python), select_rules(select, ignore)
+    budget = Budget(max_size_mb, max_latency_ms)
     with Session(progress) as session:
         source, hints = open_model(model, options, session)
         hints.refuse_metadata()
-        if not static:
-            start_workers(session, source, [target for target in parsed if source.format in target.formats])
-        checks = predict(source, hints, parsed, rules)
-        if not static:
-            checks = observe(source, hints, parsed, checks, session)
+        checks = diagnose(source, hints, parsed if targets else (), rules, None if static else session)
+        checks = [budget.applied(check, source.size) for check in checks]
         return CheckResult(_label(model), source.format, tuple(checks))
 
 
@@ -206,7 +210,7 @@ def explain(text: str, model: Any = None, targets: Sequence[str] = (), **options
             return Explanation(
                 tuple(replace(cause, doc=f"{error}.\n\n{cause.doc}") for cause in causes_of(error.rule, [error.rule]))
             )
-        return explain_for(text, source, hints, targets)
+        return explain_for(text, source, hints, targets, session)
 
 
 def open_model(model: Any, options: HintOptions, session: Session, warm: Sequence[Target] = ()) -> tuple[Source, Hints]:
@@ -224,14 +228,6 @@ def open_model(model: Any, options: HintOptions, session: Session, warm: Sequenc
     if warm:
         start_workers(session, source, warm)
     return source, hints
-
-
-def start_workers(session: Session, source: Source, targets: Sequence[Target]) -> None:
-    """Runtimes take a while to import, so they all start side by side, the slowest first."""
-    if targets and (framework := registry.readers()[source.family].framework):
-        session.worker(framework)
-    for target in targets:
-        session.runtime(target)
 
 
 def _label(model: Any) -> str:

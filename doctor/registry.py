@@ -60,7 +60,17 @@ class Rule:
         return self.doc.partition("\n")[0]
 
 
+@dataclass(frozen=True)
+class Wording:
+    """More error texts for a rule of any pack. A text that matches only the `clue` makes the rule a guess."""
+
+    rule: str
+    messages: Sequence[str] = ()
+    clue: str = ""
+
+
 _rules: dict[str, Rule] = {}
+_wordings: list[Wording] = []
 _runtimes: dict[str, Runtime] = {}
 _readers: dict[str, Reader] = {}
 _hooks: dict[str, str] = {}
@@ -83,6 +93,15 @@ def rule(id: str, **details: Any) -> Callable[[Check], Check]:
         return check
 
     return register
+
+
+def add_wording(wording: Wording) -> None:
+    _wordings.append(wording)
+
+
+def wordings() -> Sequence[Wording]:
+    load_packs()
+    return _wordings
 
 
 def add_runtime(runtime: Runtime) -> None:

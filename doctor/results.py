@@ -9,6 +9,8 @@ from doctor.ports import Port
 
 Severity = Literal["error", "warning"]
 Status = Literal["ok", "fixed", "unverified", "failed"]
+# The target of a check whose model no default runtime reads, and that was run in its own framework.
+SOURCE_TARGET = "source"
 
 
 @dataclass(frozen=True)
@@ -143,15 +145,24 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Cause:
-    """`confirmed` means that the rule also fires on the user's model."""
+    """`confirmed` means that the rule also fires on the user's model. A guess matches none of the rule's messages."""
 
     rule: str
     doc: str
     confirmed: bool = False
+    is_guess: bool = False
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """`check` is what the user's model did when it was run."""
+
     causes: tuple[Cause, ...]
     misfits: tuple[str, ...] = ()
     call: str = ""
+    check: CheckResult | None = None
+
+    @property
+    def has_answer(self) -> bool:
+        is_known = any(cause.confirmed or not cause.is_guess for cause in self.causes)
+        return is_known or bool(self.call or self.misfits)

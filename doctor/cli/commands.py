@@ -301,7 +301,7 @@ def explain(
     shared: Shared,
     words: Annotated[Many, Argument(metavar="[RULE | MESSAGE]", help="Read from standard input if left out.")] = None,
     model: Annotated[
-        Path | None, Option(help="Say which cause applies to this model, and with --data, what is off with the input.")
+        Path | None, Option(help="Check this model, and say which cause applies; with --data, what is off with it.")
     ] = None,
     target: Targets = None,
 ) -> tuple[Any, int]:
@@ -318,7 +318,7 @@ def explain(
     if not text.strip() and not model:
         raise UsageError("give a rule's id or an error message, as an argument or on standard input")
     result = doctor.explain(text, model, target or (), **shared.hints)
-    return explanation_report(result), int(not (result.causes or result.call or result.misfits))
+    return explanation_report(result, shared.words), int(not result.has_answer)
 
 
 @app.command()

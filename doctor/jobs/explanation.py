@@ -2,28 +2,52 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+from doctor import registry
 from doctor.errors import unknown_name
 from doctor.formats.source import Source
 from doctor.hints import Hints
-from doctor.jobs.causes import causes_of
-from doctor.jobs.diagnose import predict, select_rules
+from doctor.jobs.causes import causes_of, is_rule_id
+from doctor.jobs.diagnose import diagnose, select_rules
 from doctor.ports import TO_NCHW, TO_NHWC, Port, show_shape
-from doctor.results import Explanation
-from doctor.targets import parse_targets
+from doctor.results import CheckResult, Explanation
+from doctor.runtimes.environments import is_at_hand
+from doctor.runtimes.session import Session
+from doctor.targets import Target, parse_target, parse_targets
 
 
-def explain_for(text: str, source: Source, hints: Hints, labels: Sequence[str]) -> Explanation:
-    """With no target given, the message itself often says which release of OpenCV wrote it."""
-    if not labels and (release := re.search(r"OpenCV\((\d{1,2}\.\d{1,2})", text)):
-        labels = [f"opencv@{release[1]}"]
-    targets = [
-        target for target in parse_targets(labels) if labels or source.format in target.formats
-    ] or parse_targets(["opencv@4.14"])
-    findings = [finding for check in predict(source, hints, targets, select_rules()) for finding in check.findings]
-    confirmed = list(dict.fromkeys(finding.rule for finding in findings if text.strip() or finding.severity == "error"))
-    causes = causes_of(text, confirmed) if text.strip() else [causes_of(id, confirmed)[0] for id in confirmed]
+def explain_for(text: str, source: Source, hints: Hints, labels: Sequence[str], session: Session) -> Explanation:
+    """With no target given, the message itself often says which runtime wrote it."""
+    problems, call = _misfed(source, hints)
+    targets = parse_targets(labels) if labels else _writer_of(text)
+    # Data that does not fit would only stop the check, and has been explained.
+    hints = replace(hints, data={}) if problems else hints
+    checks = diagnose(source, hints, targets, select_rules(), session)
+    findings = [finding for check in checks for finding in check.findings]
+    causes = causes_of(text, [finding.rule for finding in findings]) if text.strip() else []
+    if not is_rule_id(text):
+        errors = dict.fromkeys(finding.rule for finding in findings if finding.severity == "error")
+        unnamed = [id for id in errors if all(cause.rule != id for cause in causes)]
+        causes += [cause for id in unnamed for cause in causes_of(id, unnamed)]
+        causes.sort(key=lambda cause: cause.is_guess and not cause.confirmed)
+    checked = CheckResult(str(source.archive or source.path), source.format, tuple(checks))
+    return Explanation(tuple(causes), tuple(problems), call, checked)
+
+
+def _writer_of(text: str) -> list[Target]:
+    """The runtime that signed the message. A release that is not at hand is not installed for this."""
+    for name, runtime in registry.runtimes().items():
+        if runtime.signature and (signed := re.search(runtime.signature, text)):
+            release = signed.groupdict().get("release")
+            exact = parse_target(f"{name}@{release}" if release else name)
+            return [exact if is_at_hand(exact) else parse_target(name)]
+    return []
+
+
+def _misfed(source: Source, hints: Hints) -> tuple[list[str], str]:
+    """What is off with the user's arrays, and a call that works."""
     problems, calls = [], {}
     ports = {port.name: port for port in source.summary(hints).inputs} if hints.data else {}
     for given, content in hints.data.items():
@@ -34,9 +58,7 @@ def explain_for(text: str, source: Source, hints: Hints, labels: Sequence[str]) 
             raise unknown_name("input", given, ports)
         found, calls[name] = misfits(ports[name], as_array(content))
         problems += [f"`{name}`: {problem}" for problem in found]
-    return Explanation(
-        tuple(causes), tuple(problems), working_call(source.format, calls) if calls and all(calls.values()) else ""
-    )
+    return problems, working_call(source.format, calls) if calls and all(calls.values()) else ""
 
 
 def misfits(port: Port, array: Any) -> tuple[list[str], str]:

@@ -16,6 +16,7 @@ _STYLES = {"ok": "green", "fixed": "green", "predicted-ok": "green", "unverified
 _OUTLOOKS = {True: " [repairable]", False: " [not repairable]", None: ""}
 _MOST_TRIED = 6
 _MOST_UNREACHED = 3
+_MOST_EXPLAINED = 3
 
 
 class _Lines(Text):
@@ -249,22 +250,27 @@ def comparison_report(result: Comparison) -> Text:
     return out
 
 
-def explanation_report(result: Explanation) -> Text:
+def explanation_report(result: Explanation, hints: Sequence[str] = ()) -> Text:
     out = _Lines()
+    if not result.has_answer and not result.check:
+        out.line("This message is not a known one. `model-doctor check MODEL` finds the node at fault by running it.")
+        out.line()
     for position, cause in enumerate(result.causes):
         title, *paragraphs = (" ".join(paragraph.split()) for paragraph in cause.doc.split("\n\n"))
-        out.line(f": {title}" + (" This applies to your model." if cause.confirmed else ""), cause.rule, "bold")
-        for paragraph in paragraphs if position < 3 else ():
-            out.line(paragraph, "  ")
-        if position < 3:
+        if cause.confirmed:
+            out.line(f": {title} This applies to your model.", cause.rule, "bold")
+        else:
+            out.line(f": {title}", f"{cause.rule} (a guess)" if cause.is_guess else cause.rule, "bold")
+        is_aside = cause.is_guess and not cause.confirmed and result.has_answer
+        if position < _MOST_EXPLAINED and not is_aside:
+            for paragraph in paragraphs:
+                out.line(paragraph, "  ")
             out.line()
     for problem in result.misfits:
         out.line(problem, "your data: ", _style("warning"))
     for line in result.call.splitlines():
         out.line(line, "working call: ", "bold")
-    if not out:
-        out.line(
-            "This message is not a known one. `model-doctor check MODEL` runs the model, and finds the node at fault."
-        )
     out.rstrip()
+    if result.check:
+        out.append("\n\n" if out else "").append(check_report(result.check, hints))
     return out

@@ -46,6 +46,8 @@ class Runtime(ABC):
     distributions: Sequence[str]
     # Those that have a support table, oldest first.
     releases: Sequence[str] = ()
+    # A regular expression that tells its error messages from others'. A group `release` may hold the version.
+    signature = ""
 
     # Whether users can name it, and whether it is a target when they name none.
     is_public = True

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import doctor
+from doctor import registry
+from doctor.report.terminal import explanation_report
 from fixtures import graphs
 from fixtures.onnx_models import classifier, normal
 
@@ -155,6 +157,23 @@ MESSAGES = [
     ("CONV002", "ValueError: Dimensions must be equal, but are 64 and 56 for '{{node tf.math.add_1/Add}}"),
     ("QUANT001", "ValueError: representative_dataset is required when specifying TFLITE_BUILTINS_INT8"),
     ("QUANT002", "RuntimeError: Quantization not yet supported for op: 'EXP'."),
+    ("KERAS001", "ValueError: Layer count mismatch when loading weights from file. Model expected 4 layers, found 3"),
+    ("KERAS002", 'Layer "head" expects 1 input(s), but it received 2 input tensors. Inputs received: [<KerasTensor'),
+    ("KERAS003", "ValueError: File format not supported: filepath=export. Keras 3 only supports V3 `.keras` files"),
+    ("KERAS004", "ValueError: Unknown loss function: dice"),
+    ("KERAS005", "AttributeError: \u2018str\u2019 object has no attribute \u2018decode\u2019"),
+    ("TF020", "ValueError: Cannot feed value of shape (28, 28) for Tensor 'x:0', which has shape '(?, 784)'"),
+    ("TF021", "NotFoundError: Key conv1/bias not found in checkpoint"),
+    ("TF022", "AttributeError: module 'tensorflow' has no attribute 'GraphDef'"),
+    ("ONNX010", ORT.format("[ShapeInferenceError] Attribute strides has incorrect size")),
+    ("ORT020", "Failed to create CUDAExecutionProvider. Require cuDNN 9.* and CUDA 12.*"),
+    ("CV021", CV.format("(-215:Assertion failed) !ssize.empty()")),
+    ("LITE020", "ValueError: cannot reshape array of size 64 into shape (8,1,1,32)"),
+    ("LITE021", "Given shapes, [1,7,7,8] and [1,8,8,8], are not broadcastable.Node number 9 (ADD) failed to prepare."),
+    ("CONV003", "NotImplementedError: Unsupported TFLite OP: 83 PACK!"),
+    ("CONV006", "Exporting the operator 'aten::fft_rfft2' to ONNX opset version 17 is not supported"),
+    ("ENV001", "AttributeError: module 'numpy' has no attribute 'object'."),
+    ("RUN005", ORT.format("std::bad_alloc")),
     ("QUANT003", "Exception: Incomplete symbolic shape inference"),
 ]
 
@@ -164,9 +183,28 @@ def test_the_cause_is_among_the_first_three(rule, message):
     assert rule in [cause.rule for cause in doctor.explain(message).causes[:3]]
 
 
-def test_the_model_decides_between_causes(tmp_path):
+def test_every_wording_is_of_a_rule():
+    assert {wording.rule for wording in registry.wordings()} <= set(registry.rules())
+
+
+def test_an_unknown_message_gets_guesses():
+    result = doctor.explain("tensorflow/lite/kernels/pad.cc:12 something new. Node number 3 (PAD) failed to prepare")
+    assert {"LITE006", "LITE021"} <= {cause.rule for cause in result.causes}
+    assert all(cause.is_guess for cause in result.causes) and not result.has_answer
+    assert "LITE006 (a guess)" in explanation_report(result).plain
+
+
+def test_the_check_answers_where_the_message_does_not(saved):
+    result = doctor.explain("[ONNXRuntimeError] it broke", saved(classifier("b = acme.Mystery(a)")))
+    assert (result.causes[0].rule, result.causes[0].confirmed) == ("ORT003", True)
+    assert [(target.target, target.verdict) for target in result.check.targets] == [("ort", "broken")]
+
+
+def test_the_model_decides_between_causes(tmp_path, warm):
     message = CV.format("Input layer not found: conv/filter")
-    causes = doctor.explain(message, graphs.save(graphs.graph_def(graphs.inverted_switch), tmp_path)).causes
+    causes = doctor.explain(
+        message, graphs.save(graphs.graph_def(graphs.inverted_switch), tmp_path), ["opencv@4.6"]
+    ).causes
     assert [(cause.rule, cause.confirmed) for cause in causes[:2]] == [("TF002", True), ("TF015", False)]
 
 

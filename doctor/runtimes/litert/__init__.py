@@ -19,6 +19,7 @@ class LiteRt(Runtime):
     snippets = {"run.py": Path(__file__).parent / "run.py.jinja"}
     distributions = ("ai-edge-litert",)
     releases = ("2.4",)
+    signature = r"Node number \d|TensorFlowLite|tensorflow/lite/kernels"
     is_default = True
 
     def formats(self, version: Version) -> tuple[str, ...]:

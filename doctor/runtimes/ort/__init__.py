@@ -15,6 +15,7 @@ class OnnxRuntime(Runtime):
     snippets = {"run.py": Path(__file__).parent / "run.py.jinja"}
     distributions = ("onnxruntime", "onnxruntime-gpu")
     releases = ("1.16", "1.32")
+    signature = "(?i)onnxruntime"
     is_default = True
     loads_operator_libraries = True
 
