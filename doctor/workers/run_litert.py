@@ -18,6 +18,7 @@ _package = next((name for name in _HOMES if importlib.util.find_spec(name)), "ai
 lite = importlib.import_module(_HOMES[_package])
 _NO_DELEGATE = lite.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 _STATEFUL = re.compile("LSTM|RNN|SVDF|VAR_HANDLE|CALL_ONCE")
+_kept: dict[tuple[str, Any], Any] = {}
 
 
 def version() -> str:
@@ -32,25 +33,34 @@ def run(
     rounds: int = 1,
     optimise: bool = True,
     reference_kernels: bool = False,
+    keep: bool = False,
 ) -> dict[str, Any]:
+    """With `keep`, a model that has no variables stays loaded for the next call."""
+
     def load() -> Any:
-        resolver = lite.OpResolverType.AUTO if optimise else _NO_DELEGATE
-        resolver = lite.OpResolverType.BUILTIN_REF if reference_kernels else resolver
         return lite.Interpreter(model_path=model, experimental_op_resolver_type=resolver)
 
     def call(interpreter: Any, count: int) -> dict[str, Any]:
         predict = _by_signature(interpreter, fed, outputs) or _by_tensor_name(interpreter, outputs)
         return run_all(predict, feeds, outputs, states, count)
 
+    resolver = lite.OpResolverType.AUTO if optimise else _NO_DELEGATE
+    resolver = lite.OpResolverType.BUILTIN_REF if reference_kernels else resolver
     fed = set(feeds[0] if feeds else ()) | {state["name"] for state in states or []}
-    interpreter = load()
+    # Taken out, so that one which fails is not used again.
+    kept = _kept.pop((model, resolver), None)
+    interpreter = kept or load()
     if not feeds:
         interpreter.allocate_tensors()
-    if rounds == 1 or not _has_variables(interpreter):
-        return call(interpreter, rounds)
-    # Only a fresh load resets resource variables.
-    replies = [call(load(), 1) for _ in range(rounds)]
-    return {key: [entry for reply in replies for entry in reply[key]] for key in replies[0]}
+    if not kept and (keep or rounds > 1) and _has_variables(interpreter):
+        # Only a fresh load resets resource variables.
+        replies = [call(load() if turn else interpreter, 1) for turn in range(rounds)]
+        return {key: [entry for reply in replies for entry in reply[key]] for key in replies[0]}
+    reply = call(interpreter, rounds)
+    if keep:
+        _kept.clear()
+        _kept[model, resolver] = interpreter
+    return reply
 
 
 def _has_variables(interpreter: Any) -> bool:

@@ -61,11 +61,12 @@ class Reference:
         return list(map(self.defined, self._run(self.original, feeds)))
 
     def _run(self, model: Candidate, feeds: list[Arrays]) -> list[Arrays]:
+        keep = model is self.original
         try:
-            return model.run(self.worker, feeds, optimise=self._delegates)[0]
+            return model.run(self.worker, feeds, optimise=self._delegates, keep=keep)[0]
         except RuntimeFailure:
             # Each runs a few operators that the other does not.
-            return model.run(self.worker, feeds, optimise=not self._delegates)[0]
+            return model.run(self.worker, feeds, optimise=not self._delegates, keep=keep)[0]
 
     def twins(self, feeds: list[Arrays]) -> Iterator[list[Arrays]]:
         """By the builtin kernels without XNNPACK, and by the reference kernels that those are tested against."""

@@ -5,7 +5,9 @@ import pytest
 
 from doctor.errors import Unrepairable
 from fixtures import tflite_operators
-from fixtures.tflite_builder import Subgraph
+from fixtures.onnx_models import normal
+from fixtures.tflite_builder import Subgraph, Tensor, fed, stored, table
+from fixtures.tflite_operators import codes, op
 
 CASES = [
     pytest.param(family.__name__, operator, id=f"{family.__name__}-{operator.name}-{number}")
@@ -39,3 +41,29 @@ def test_it_gives_what_litert_gives(family, operator, both):
         check(both(Subgraph([operator]), open_sizes=True, delegate=delegate), operator)
     except Unrepairable as error:
         assert operator.name in NEED_FIXED_SIZES and "fixed shape" in str(error)
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        op("RANDOM_UNIFORM", fed([20_000]), kind="Random"),
+        op("RANDOM_STANDARD_NORMAL", fed([20_000]), kind="Random"),
+        op("MULTINOMIAL", fed([[0.0, 2, -1, 1]]), 20_000, gives=np.int64, kind="Random"),
+    ],
+    ids=lambda operator: operator.name,
+)
+def test_random_values_have_litert_s_distribution(operator, both):
+    [(ours, theirs)] = both(Subgraph([operator]))
+    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+    np.testing.assert_allclose([ours.mean(), ours.std()], [theirs.mean(), theirs.std()], atol=0.06)
+
+
+def test_weights_that_are_quantised_in_blocks(both):
+    steps = stored(np.arange(1, 9).reshape(4, 2) / 16, np.float16)
+    details = table("BlockwiseQuantization", scales=3, zeroPoints=-1, blockSize=32)
+    parameters = table("QuantizationParameters", detailsType=2, details=details)
+    weights = Tensor("int4", (4, 64), codes(128), fields={"quantization": parameters})
+    layer = op("FULLY_CONNECTED", fed(normal(3, 64)), weights, None, kind="FullyConnected")
+    # The builder numbers tensors as it meets them, and this makes it meet the scales fourth.
+    layer.intermediates = [steps]
+    check(both(Subgraph([layer]), delegate=True), layer)

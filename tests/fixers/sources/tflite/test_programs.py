@@ -39,6 +39,7 @@ def test_three_calls_give_what_litert_gives(name, both):
         np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())
 
 
-def test_an_integer_lstm_stays_within_two_steps(both):
-    for ours, theirs in both(*programs.integer_lstm(), calls=3):
+@pytest.mark.parametrize("program", [programs.integer_lstm, programs.integer_svdf])
+def test_an_integer_recurrent_layer_stays_within_two_steps(program, both):
+    for ours, theirs in both(*program(), calls=3):
         assert np.abs(ours.astype(int) - theirs).max() <= 2 and np.ptp(theirs.astype(int)) > 50

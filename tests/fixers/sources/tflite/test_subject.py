@@ -124,3 +124,25 @@ def test_a_wrong_layer_fails_even_where_the_outputs_hide_it(path, fixed, monkeyp
     monkeypatch.setattr(windows, "bias_of", planted)
     write(build(programs.quantised_network()), path)
     assert "wrong numbers" in fixed(path, "ort", "failed").manifest["failure"]["reason"]
+
+
+def test_a_loop_over_flex_lists_becomes_builtins(path, fixed, run_script):
+    """As TFLiteConverter's own error message tells people to convert a recurrent layer."""
+    import tensorflow as tf
+
+    @tf.function(input_signature=[tf.TensorSpec([5, None, 4])])
+    def totals(x):
+        rows, total = tf.TensorArray(tf.float32, 5), tf.zeros_like(x[0])
+        for turn in tf.range(5):
+            total = tf.tanh(total + x[turn])
+            rows = rows.write(turn, total)
+        return rows.stack()
+
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([totals.get_concrete_function()], totals)
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+    converter._experimental_lower_tensor_list_ops = False
+    path.write_bytes(converter.convert())
+    assert "FlexTensorListSetItem" in doctor.inspect(path).operators
+    result, x = fixed(path, "litert", inputs={"x": (5, 2, 4)}), normal(5, 2, 4)
+    assert doctor.inspect(result.model).operators["CONCATENATION"] == 1
+    np.testing.assert_allclose(run_script(result, x)[0], totals(x), atol=1e-6)

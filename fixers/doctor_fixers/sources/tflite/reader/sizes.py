@@ -12,6 +12,8 @@ Size = int | Value
 
 
 def entries(vector: Value) -> list[Size]:
+    if vector.const is not None:
+        return [*vector.ints]
     flat = reshape(vector, [vector.size])
     pieces = [part(flat, 0, place, place + 1) for place in range(vector.size)]
     return [piece if piece.const is None else piece.ints[0] for piece in pieces]

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from doctor.formats.tflite import listed
+from doctor.formats.tflite import listed, quantization
 from doctor_fixers.backends.tflite import counterparts
 from doctor_fixers.onnx.build import make, op
 from doctor_fixers.onnx.graph import Value, constant
@@ -35,7 +35,6 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "STABLEHLO_MAXIMUM": op.Max,
     "STABLEHLO_MINIMUM": op.Min,
     # The walk changes the scale or the type.
-    "QUANTIZE": lambda x: x,
     "DEQUANTIZE": lambda x: x,
     "DENSIFY": lambda x: x,
 }
@@ -85,6 +84,15 @@ def gelu(operation: Operation) -> Value:
 @reads("SOFTMAX")
 def softmax(operation: Operation) -> Value:
     return op.Softmax(operation[0] * operation.option("beta"), axis=-1)
+
+
+@reads("QUANTIZE")
+def requantise(operation: Operation) -> Value:
+    """The walk changes the scale. This is the one operator whose int32 tensors are codes too."""
+    x, before, after = operation[0], quantization(operation.tensor(0)), quantization(operation.results[0])
+    if before and x.dtype == np.int32:
+        x = (as_float(x) - before[1]) * before[0]
+    return op.Round(x / after[0]) + after[1] if after and dtype_of(operation.results[0]) == np.int32 else x
 
 
 @reads("CAST")

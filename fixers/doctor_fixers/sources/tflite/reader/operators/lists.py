@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from doctor_fixers.onnx.build import op
+from doctor_fixers.onnx.build import make, op
 from doctor_fixers.onnx.graph import Value, constant
 from doctor_fixers.onnx.shaping import reshape
+from doctor_fixers.onnx.simplify.lists import SETS_ITEM
 from doctor_fixers.sources.tflite.reader.operation import Operation, reads
 from doctor_fixers.sources.tflite.reader.operators.indexing import filled
 from doctor_fixers.sources.tflite.reader.sizes import Size, entries, sizes_of, vector
@@ -46,11 +47,10 @@ def get_item(operation: Operation) -> Value:
 def set_item(operation: Operation) -> Value:
     items, row = operation.content(0), op.Unsqueeze(operation[2], [0])
     if isinstance(items, EmptyList):
-        # Inside a loop this reading only finds the shape, and the length may belong to the graph outside.
         items = items.like(row)
     if not row.is_static:
         items = op.Expand(items, op.Shape(row))
-    return op.ScatterND(items, reshape(operation.index(1), [1, 1]), row)
+    return make("ScatterND", [items, reshape(operation.index(1), [1, 1]), row], tags=frozenset({SETS_ITEM}))[0]
 
 
 @reads(*_names("Length"))
