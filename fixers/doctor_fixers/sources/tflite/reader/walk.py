@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from doctor import limits
 from doctor.errors import Unrepairable
-from doctor.formats.tflite import FLEX, TFLiteSource, listed, operator_name, port_of, text
+from doctor.formats.tflite import FLEX, TFLiteSource, listed, operator_name, port_of, quantization, text
 from doctor.ports import Dims, State
 from doctor.registry import import_submodules
 from doctor_fixers.onnx.build import origin
@@ -26,6 +26,12 @@ from doctor_fixers.sources.tflite.reader.variables import Variables
 _LEAST_OPSET, _MOST_OPSET = 17, 20
 # From a serialised node of TensorFlow's, its operands and the number of its results: those results.
 NodeTranslator = Callable[[bytes, list[Value], int], list[Value]]
+# Their kernels never look at scales, and TOCO sometimes gave their results another scale than their operands.
+_BLIND_TO_SCALES = (
+    "AVERAGE_POOL_2D", "BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "EXPAND_DIMS", "GATHER", "MAXIMUM", "MAX_POOL_2D",
+    "MINIMUM", "PAD", "RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SPACE_TO_BATCH_ND",
+    "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE",
+)  # fmt: skip
 _CUT_ADVICE = "cut the model before it with {}, and do the rest in your own code"
 
 
@@ -163,11 +169,22 @@ def _reading(name: str) -> Reading | None:
     return readings.get(name) or (readings[FLEX] if name.startswith(FLEX) else None)
 
 
+def _relabelled(operation: Operation) -> dict[int, Value]:
+    """The operands whose codes the operator takes to be at its result's scale, though they are not."""
+    if operation.name not in _BLIND_TO_SCALES or not (scale := scale_of(operation.results[0])):
+        return {}
+    own = quantization(operation.results[0])
+    quantised = [n for n in range(len(operation.inputs)) if operation.has(n) and operation.scale(n)]
+    return {n: scale.real(operation.stored(n)) for n in quantised if quantization(operation.tensor(n)) != own}
+
+
 def _results(operation: Operation, reading: Reading) -> list[Any]:
     def read(replaced: dict[int, Value]) -> list[Any]:
         results = reading(replace(operation, replaced=replaced))
         return results if isinstance(results, list) else [results]
 
+    if relabelled := _relabelled(operation):
+        return read(relabelled)
     if operation.name not in linear:
         return read({})
     contents = {n: operation.content(n) for n in range(len(operation.inputs)) if operation.has(n)}
