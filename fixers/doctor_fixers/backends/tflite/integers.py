@@ -65,8 +65,10 @@ def _dequantize(node: Node) -> Results:
     codes, scale = node[0], _signed_scale(node, node[0].dtype)
     require(codes.const is None)
     own = replace(scale, zero=scale.zero + 128 * (codes.dtype == np.uint8))
-    if (maker := codes.made_by(_QUANTIZE)) and not maker.attrs["scales"][1].is_like(own):
-        # A tensor has one scale, so codes that are read at another need a tensor of their own.
+    maker = codes.made_by(_QUANTIZE)
+    # A tensor has one scale, and the kernel that writes it would take notice of that.
+    has_other_scale = maker and not maker.attrs["scales"][1].is_like(own)
+    if has_other_scale or (not maker and codes.node and codes.node.name not in _MOVES):
         real = builtin("CAST", [codes], codes, dtype=np.float32)
         return (real - float(own.zero[0])) * own.step[0]
     if codes.dtype == np.uint8:
