@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from doctor import limits
 from doctor.errors import UnreadableModel, UsageError, unknown_name
 from doctor.formats.builtin import names_checkpoint
+from doctor.formats.graphdef.calls import with_calls_opened
 from doctor.formats.graphdef.graph import node_of
 from doctor.formats.graphdef.signatures import rank_signatures
 from doctor.formats.graphdef.view import GraphView
@@ -188,7 +189,10 @@ def _read_saved_model(path: Path, kind: str, hints: Hints) -> TensorFlowSource:
     if len(keys) > 1:
         others = ", ".join(f"`{key}`" for key in keys[1:])
         guess = f"the signature is `{keys[0]}`; runners-up: {others}; choose with --signature"
-    checkpoint = prefix if files else None
-    return TensorFlowSource(
-        folder, "saved-model", [path, *files], meta.graph_def, None, checkpoint, signature, versions, guess
-    )
+    checkpoint, graph = prefix if files else None, meta.graph_def
+    if signature and (asked := {*hints.inputs, *hints.outputs, *hints.pins} - {*signature.inputs, *signature.outputs}):
+        try:
+            graph = with_calls_opened(meta, asked, (info.name for info in signature.outputs.values()))
+        except (KeyError, ValueError) as error:
+            raise UnreadableModel(f"{path} has a damaged function: {error}") from error
+    return TensorFlowSource(folder, "saved-model", [path, *files], graph, None, checkpoint, signature, versions, guess)

@@ -70,7 +70,9 @@ def canonical(path: str) -> str:
 def is_offered(path: str) -> bool:
     root, _, name = path.partition(".") if "." in path else ("", "", path)
     name = re.sub(r"^compat\.v[12]\.", "", name) if root == "tf" else name
-    return bool(_PURE_MODULES.fullmatch(path)) or name in _OFFERED.get(root, "").split()
+    # One of the candidate samplers reads a file.
+    is_pure = bool(_PURE_MODULES.fullmatch(path)) and "sampler" not in path
+    return is_pure or name in _OFFERED.get(root, "").split()
 
 
 def entries(config: Any) -> Iterator[dict[str, Any]]:
@@ -81,7 +83,7 @@ def entries(config: Any) -> Iterator[dict[str, Any]]:
         if isinstance(entry, dict):
             if "class_name" in entry:
                 yield entry
-            pending += reversed([value for key, value in entry.items() if key != "compile_config"])
+            pending += reversed(list(entry.values()))
         elif isinstance(entry, list):
             pending += reversed(entry)
 

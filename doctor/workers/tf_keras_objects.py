@@ -88,7 +88,10 @@ class Objects:
         for entry in entries(config):
             settings = entry.get("config")
             layer = str(settings.get("name", layer)) if isinstance(settings, dict) else layer
-            if entry["class_name"] not in _DATA:
+            if entry["class_name"] in _DATA:
+                # Keras 2 would import the module of a kind of data that it does not know.
+                entry.pop("module", None)
+            else:
                 self._resolve(entry, layer)
 
     def _resolve(self, entry: dict[str, Any], layer: str) -> None:
@@ -127,7 +130,7 @@ class Objects:
 
     def _own_class(self, entry: dict[str, Any]) -> Any:
         kind, module = str(entry["class_name"]), entry.get("module", "keras")
-        if kind.startswith("_") or not f"{module}.".startswith(("keras.", "tf_keras.")):
+        if kind.startswith("_") or kind == "Lambda" or not f"{module}.".startswith(("keras.", "tf_keras.")):
             return None
         return next(filter(inspect.isclass, self._candidates(kind, entry)), None)
 

@@ -1,1 +1,1 @@
-"""What a TensorFlow graph means, worked out without TensorFlow. Rules and fixers share it; nothing here edits."""
+"""What a TensorFlow graph means, worked out without TensorFlow. Rules and fixers share it."""

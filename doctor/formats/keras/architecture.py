@@ -1,4 +1,4 @@
-"""Reads a Keras architecture from JSON or YAML, and tells which Keras wrote it."""
+"""Reads a Keras architecture from JSON or YAML, without its training settings, and tells which Keras wrote it."""
 
 import json
 import re
@@ -28,6 +28,7 @@ def parse_architecture(content: bytes | str) -> dict[str, Any]:
     if "class_name" not in config or "config" not in config:
         raise ValueError("it describes no model")
     for entry in entries(config):
+        entry.pop("compile_config", None)
         # Until 2.2.3, a Sequential was only the list of its layers.
         if entry["class_name"] == "Sequential" and isinstance(entry["config"], list):
             entry["config"] = {"name": entry.get("name", "sequential"), "layers": entry["config"]}

@@ -75,6 +75,17 @@ def test_the_signature_with_no_side_effect_is_chosen(tmp_path, fixed):
     assert manifest["outputs"][0]["source"] == "y" and "runners-up: `adapt`, `dump`" in manifest["guesses"][0]
 
 
+def test_a_tensor_inside_a_function_can_be_named(tmp_path, fixed, run_ort):
+    module, x = tf2.Module(), normal(2, 3)
+    module.weights = tf2.Variable(normal(3, 4))
+    function = tf2.function(lambda x: tf.tanh(tf.nn.top_k(x @ module.weights, 2, name="best").values))
+    tf2.saved_model.save(module, tmp_path / "model", function.get_concrete_function(tf2.TensorSpec((2, 3))))
+    with pytest.raises(doctor.DoctorError, match="StatefulPartitionedCall/StatefulPartitionedCall/best"):
+        doctor.inspect(tmp_path / "model", outputs=["best"])
+    result = fixed(tmp_path / "model", "ort", outputs=["StatefulPartitionedCall/StatefulPartitionedCall/best:1"])
+    np.testing.assert_array_equal(run_ort(result.model, x=x)[0], np.argsort(-x @ normal(3, 4))[:, :2])
+
+
 def test_a_cut_at_a_float64_tensor(fixed):
     def doubled():
         return tf.tanh(tf.linalg.norm(tf.cast(graphs.image(), tf.float64), axis=3, name="inner") * 0.5)

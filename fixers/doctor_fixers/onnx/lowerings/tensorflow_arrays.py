@@ -94,6 +94,14 @@ def sizes_of(node: Node) -> Results:
     return [cast(op.Shape(value), like.dtype) for value, like in zip(node.operands, node.outputs, strict=True)]
 
 
+@lowering("BroadcastArgs", domain=TENSORFLOW)
+def broadcast_shapes(node: Node) -> Results:
+    """BroadcastArgs as a choice between two sizes."""
+    rank = max(node[0].size, node[1].size)
+    first, second = (op.Concat(np.ones(rank - shape.size), shape, axis=0) for shape in node.operands)
+    return op.Where(op.Equal(first, 1), second, first)
+
+
 @lowering("LinSpace", domain=TENSORFLOW)
 def evenly_spaced(node: Node) -> Results:
     """LinSpace from Range."""

@@ -22,6 +22,7 @@ CASES = [
     tensorflow_case("Cross", EDGES.reshape(8, 3), normal(8, 3), fed=2),
     tensorflow_case("ShapeN", (EDGES, IDS * np.float32(1)), fed=2),
     tensorflow_case("Rank", EDGES),
+    tensorflow_case("BroadcastArgs", np.int32([3, 1, 0]), np.int32([4, 1]), fed=2),
     *(tensorflow_case("LinSpace", np.float32(-100), np.float32(2), np.int32(count), atol=1e-5) for count in (1, 5)),
     tensorflow_case("L2Loss", EDGES),
     tensorflow_case("EuclideanNorm", EDGES, np.int32([0]), keep_dims=True),

@@ -63,6 +63,13 @@ def test_a_lambda_is_never_run(library, name, tmp_path, fixed):
     assert not marker.exists()
 
 
+def test_no_module_is_imported_on_a_files_word(tmp_path, fixed):
+    save(tf_keras, path := tmp_path / "model.h5", tf_keras.layers.Dense(2))
+    foreign = {"module": "fractions", "class_name": "Fraction", "registered_name": "Fraction"}
+    old_keras.edit_architecture(path, lambda config: config["config"]["layers"][1].update(foreign))
+    assert "`Fraction`, whose code is not in the file" in fixed(path, "ort", "failed").manifest["failure"]["reason"]
+
+
 def test_a_named_function_that_does_more_than_compute(tmp_path, fixed):
     x = tf_keras.Input((3,))
     tf_keras.Model(x, tf.tanh(x)).save(path := tmp_path / "model.h5")

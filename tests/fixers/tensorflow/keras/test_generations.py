@@ -67,6 +67,17 @@ def test_keras_1_on_theano(tmp_path, agrees):
     assert "suggests Theano" in agrees(tmp_path / "model.h5", compute(x), x)["limits"][0]
 
 
+def test_keras_1_with_an_embedding_and_an_lstm(tmp_path, agrees):
+    model = tf_keras.Sequential([old.Embedding(5, 3, input_length=4), old.LSTM(2, recurrent_activation="hard_sigmoid")])
+    table, *joined = model.get_weights()
+    # Keras 1 kept each gate apart, with the cell's before the forget gate's.
+    gates = [np.split(array, 4, -1)[gate] for gate in (0, 2, 1, 3) for array in joined]
+    first = {"batch_input_shape": [None, 4], "input_dtype": "int32", "input_dim": 5, "output_dim": 3, "dropout": 0.0}
+    second = {"output_dim": 2, "inner_activation": "hard_sigmoid", "inner_init": "orthogonal", "dropout_W": 0.2}
+    old_keras.save_keras_1(tmp_path / "model.h5", [("Embedding", first, [table]), ("LSTM", second, gates)])
+    agrees(tmp_path / "model.h5", model(ids := np.int32([[4, 0, 2, 2]])), ids, atol=1e-7)
+
+
 def test_cudnn_layers(tmp_path, agrees):
     def on_cudnn(config):
         config["config"]["layers"][1].update(class_name="CuDNNLSTM", config={"name": "memory", "units": 4})
@@ -152,6 +163,18 @@ def test_a_dropout_seed_is_no_state(tmp_path, agrees):
     keras.Sequential([keras.Input((6, 3), 1), layer, keras.layers.Dropout(0.5)]).save(tmp_path / "model.keras")
     [result] = doctor.fix(tmp_path / "model.keras", ["ort"], out_dir=tmp_path / "out").targets
     assert result.status == "fixed" and [state["dtype"] for state in result.manifest["states"]] == ["float32"] * 2
+
+
+def test_augmentation_leaves_no_state(tmp_path, agrees):
+    keras.Sequential([keras.Input((2, 6, 3)), keras.layers.RandomHue(0.2)]).save(tmp_path / "model.keras")
+    assert "states" not in agrees(tmp_path / "model.keras", SERIES[None], SERIES[None])
+
+
+def test_a_masked_recurrent_layer(tmp_path, agrees):
+    model = sequential(tf_keras, old.Masking(), old.LSTM(4, recurrent_activation="hard_sigmoid"))
+    model.save(tmp_path / "model.h5")
+    padded = SERIES * (np.arange(6) < 4)[:, None].astype(np.float32)
+    agrees(tmp_path / "model.h5", model(padded), padded)
 
 
 def test_a_file_from_windows(tmp_path, agrees):

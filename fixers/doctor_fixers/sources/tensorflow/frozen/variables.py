@@ -108,6 +108,9 @@ def freeze(network: Network, values: Mapping[str, np.ndarray]) -> tuple[Network,
         for node in network.proto.node
         if node.op in _ASSIGNS and node_of(node.input[0]) in owners
     }
+    # Keras advances its random seeds even in inference, where nothing reads them.
+    unread = {writes.pop(name).name for name in set(writes) - _variables_read(network, graph, owners, writes)}
+    drop_control_inputs(network.proto, unread)
     for name, write in writes.items():
         written = data_inputs(write)[1]
         later = [
@@ -145,6 +148,17 @@ def _spell_out_updates(network: Network, graph: GraphIndex, owners: Mapping[str,
             after = add_node(network.proto, f"{update.name}/after")
             become(after, _UPDATES[update.op], [before.name, *operands], T=dtype, **indices)
             become(update, "AssignVariableOp", [handle, after.name], dtype=dtype)
+
+
+def _variables_read(
+    network: Network, graph: GraphIndex, owners: Mapping[str, str], writes: Mapping[str, Any]
+) -> set[str]:
+    """Those whose values reach an output, in this call or in a later one."""
+    wanted, read = list(network.outputs.values()), set[str]()
+    while fresh := {owners[node.name] for node in graph.upstream(wanted, control=False) if node.name in owners} - read:
+        read |= fresh
+        wanted += [writes[name].input[1] for name in fresh if name in writes]
+    return read
 
 
 def _as_state(proto: Any, variable: Any, initial: np.ndarray, written: str, state: State) -> tuple[str, str]:

@@ -30,9 +30,9 @@ class Architecture:
 
 def prepare_architecture(source: KerasSource, hints: Hints) -> Architecture:
     architecture = Architecture(copy.deepcopy(source.config))
+    _give_input(architecture.config, source.generation, hints)
     lowered = []
     for entry in entries(architecture.config):
-        entry.pop("compile_config", None)
         if not isinstance(settings := entry.get("config"), dict):
             continue
         if reason := refusal(entry):
@@ -48,7 +48,6 @@ def prepare_architecture(source: KerasSource, hints: Hints) -> Architecture:
     if lowered:
         summary = "computed the 16-bit layers in float32, as their weights allow"
         architecture.repairs.append(Step("compute-in-float32", summary, tuple(lowered)))
-    _give_input(architecture.config, source.generation, hints)
     _follow_theano(architecture, source)
     return architecture
 
@@ -59,8 +58,14 @@ def _upgrade(entry: Entry, generation: int, is_nested: bool) -> None:
     elif generation == 1 and entry["class_name"] != "Lambda":
         first_generation.upgrade(entry)
     kind, settings = entry["class_name"], entry["config"]
-    if dtype := settings.pop("input_dtype", None):
+    if (dtype := settings.pop("input_dtype", None)) and kind == "InputLayer":
         settings["dtype"] = dtype
+    if kind == "Embedding" and str(settings.get("dtype")).startswith("int"):
+        # Keras 2.0 meant the type of the ids. Now it would be that of the weights.
+        settings["dtype"] = "float32"
+    if isinstance(settings.get("vocabulary"), str):
+        # A path on the author's machine. The words themselves are with the weights.
+        settings["vocabulary"] = None
     if kind in _CUDNN:
         # Keras converts the weights as it loads them.
         entry["class_name"] = kind.removeprefix("CuDNN")
@@ -113,7 +118,7 @@ def _give_input(model: Entry, generation: int, hints: Hints) -> None:
     """A Sequential with no InputLayer gets one. Keras 3.16 would give its first layer's shape an extra axis."""
     settings = model["config"]
     layers = settings.get("layers")
-    if model["class_name"] != "Sequential" or not layers or layers[0]["class_name"] == "InputLayer":
+    if model["class_name"] != "Sequential" or not layers or layers[0]["class_name"] in ("InputLayer", "Merge"):
         return
     first = layers[0]
     name = f"{first['config'].get('name')}_input"
@@ -126,7 +131,7 @@ def _give_input(model: Entry, generation: int, hints: Hints) -> None:
             "the model was saved before it was built, so the shape of its input is unknown",
             advice=f"give it with --input, as in --input {name}=1x28x28x1",
         )
-    dtype = first["config"].get("dtype")
+    dtype = first["config"].get("input_dtype") or first["config"].get("dtype")
     own = {"name": name, "dtype": dtype if isinstance(dtype, str) else "float32"}
     own["batch_shape" if generation == 3 else "batch_input_shape"] = shape
     layers.insert(0, {"class_name": "InputLayer", "config": own})
