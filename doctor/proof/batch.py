@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from doctor.ports import Arrays
 
@@ -33,6 +33,8 @@ class Edge:
     is_extreme: bool = False
     exact: tuple[float, ...] = ()
     magnifies_rounding: bool = False
+    # How far each nudge of this input moved each output. Kept, since every candidate may ask.
+    sensitivities: list[dict[str, float]] = field(default_factory=list, init=False)
 
 
 def batch_of(pairs: Iterable[tuple[Arrays, Arrays]]) -> Batch:

@@ -34,9 +34,9 @@ def measured_tolerance(subject: Subject, batch: Batch) -> float:
         with contextlib.suppress(RuntimeFailure):
             pairs = zip(batch.feeds, floats, strict=True)
             twins.append(subject.evaluate([feed | nudged(own, own, [0], _QUANTISED_NUDGE, rng) for feed, own in pairs]))
-    spreads = [_spread([twin[place] for twin in twins], expected) for place, expected in enumerate(batch.expected)] or [
-        0
-    ]
+    spreads = [_spread([twin[place] for twin in twins], expected) for place, expected in enumerate(batch.expected)]
+    if not spreads:
+        return DEFAULT_TOLERANCE
     spread = max(_TYPICAL_MARGIN * statistics.median(spreads), _WORST_MARGIN * max(spreads))
     steps = [_one_step(want) for expected in batch.expected for want in expected.values()]
     return float(f"{min(max(spread, DEFAULT_TOLERANCE, *steps), MOST_TOLERANCE):.2g}")
@@ -58,14 +58,17 @@ def is_ill_conditioned(
     subject: Subject, edge: Edge, typical: Arrays, expected: Arrays, errors: Mapping[str, float]
 ) -> bool:
     """Whether a last digit of the input moves the source's own outputs about as far as these errors."""
-    rng, moved = np.random.default_rng(0), dict.fromkeys(errors, 0.0)
-    for _ in range(_NUDGES):
-        try:
-            [outputs] = subject.evaluate([nudged(edge.feed, typical, edge.exact, _NUDGE, rng)])
-        except RuntimeFailure:
-            continue
-        for name in moved:
-            moved[name] = max(moved[name], error_between(*where_defined(outputs[name], expected[name])))
-        if all(error <= _NUDGE_MARGIN * moved[name] for name, error in errors.items()):
+    moved = edge.sensitivities
+    for turn in range(_NUDGES):
+        if turn == len(moved):
+            moved.append({})
+            with contextlib.suppress(RuntimeFailure):
+                [outputs] = subject.evaluate(
+                    [nudged(edge.feed, typical, edge.exact, _NUDGE, np.random.default_rng(turn))]
+                )
+                moved[-1] = {
+                    name: error_between(*where_defined(outputs[name], want)) for name, want in expected.items()
+                }
+        if all(error <= _NUDGE_MARGIN * max(each.get(name, 0) for each in moved) for name, error in errors.items()):
             return True
     return False

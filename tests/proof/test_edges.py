@@ -18,6 +18,19 @@ CASES = {
         build("(float[1,4] x) => (y) { l = Mul(x, k) y = LogSoftmax(l) }", k=np.float32(3)),
         {"x": ONE_ROW * 40},
     ),
+    "a confident classifier on an inner axis": (
+        "opencv@4.14",
+        build("(float[2,4,3] x) => (y) { y = LogSoftmax<axis=1>(x) }"),
+        {"x": normal(2, 4, 3) * 200},
+    ),
+    "a zero denominator on typical inputs": (
+        "opencv@4.6",
+        build(
+            "(float[1,8,5] x) => (y) { d = Relu(x) c = Greater(d, zero) q = Div(d, d) s = Mul(q, x) y = Where(c, s, zero) }",
+            zero=np.float32(0),
+        ),
+        {"x": normal(1, 8, 5)},
+    ),
     "a zero denominator": (
         "opencv@4.6",
         build(

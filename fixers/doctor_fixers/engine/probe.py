@@ -12,7 +12,7 @@ import numpy as np
 from doctor import limits
 from doctor.errors import RuntimeFailure
 from doctor.ports import show_shape
-from doctor.proof.agreement import error_between, where_defined
+from doctor.proof.agreement import error_between, has_nan, where_defined
 from doctor.proof.trial import Outcome
 from doctor.runtimes.session import Session
 from doctor_fixers.engine.backend import Backend
@@ -142,7 +142,8 @@ def probe(
         if got.shape != want.shape and ((exact_shapes and want.ndim > 1) or got.size != want.size):
             message = f"it gives the shape {show_shape(got.shape)}, not {show_shape(want.shape)}"
             return Outcome("wrong numbers", message, {"": math.inf})
-        got, want = where_defined(got, want) if is_edge else (got, want)
+        # What a node makes of a NaN is its own affair, as long as the model's outputs come out right.
+        got, want = where_defined(got, want) if is_edge or has_nan(want) else (got, want)
         if (error := error_between(got, want)) > max(tolerance, 4e-3 if want.dtype == np.float16 else 0):
             return Outcome("wrong numbers", f"its result is off by {error:.2g} of its size", {"": error})
     return Outcome("works")

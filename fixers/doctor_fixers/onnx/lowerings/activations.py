@@ -139,4 +139,5 @@ def softmax(node: Node) -> Results:
     axes = [node.attr("axis")]
     shifted = node[0] - op.ReduceMax(node[0], axes)
     total = op.ReduceSum(exponentials := op.Exp(shifted), axes)
-    return exponentials / total if node.op == "Softmax" else shifted - op.Log(total)
+    # With a Sub at the end, OpenCV 4.14 and 5.1 fuse all this back into their LogSoftmax, which underflows.
+    return exponentials / total if node.op == "Softmax" else shifted + -op.Log(total)
