@@ -39,7 +39,8 @@ def _shortfalls(trial: Trial, candidate: Candidate, proof: Proof) -> list[str]:
     mendable = [flaw for flaw in proof.flaws if not (flaw.is_extreme and (flaw.is_slight or evidence.is_measured))]
     # A later route may be able to check the layers.
     lacks_layers = evidence.is_measured and outcome.error > DEFAULT_TOLERANCE and not candidate.check_layers
-    is_open = (outcome.toss_ups or lacks_layers) and not outcome.doubt and not evidence.random_outputs
+    is_the_sources = outcome.doubt or evidence.random_outputs or proof.layers_checked
+    is_open = (outcome.toss_ups or lacks_layers) and not is_the_sources
     texts = [*(flaw.text for flaw in mendable), proof.resize_failure, proof.doubt if is_open else None]
     return list(filter(None, texts))
 

@@ -20,6 +20,7 @@ from doctor.proof.noise import MOST_TOLERANCE, is_ill_conditioned, measured_tole
 Verdict = Literal["works", "not run", "refused", "wrong numbers", "crash", "timeout"]
 # Runs a model on some feeds, perhaps several times over, and gives each call's outputs and seconds.
 Runner = Callable[[list[Arrays]], tuple[list[Arrays], list[float]]]
+_UNSTEADY = "a change in an input's last digit changes the source's own answer; give real inputs with --data"
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def judge_call(evidence: Evidence, got: Arrays, batch: Batch, place: int) -> Out
         feed = batch.feeds[place]
         wrong = {name: error for name, error in outcome.errors.items() if error > outcome.tolerance}
         if not subject.is_stateful and is_ill_conditioned(subject, Edge("", feed), feed, expected, wrong):
-            return Outcome("works", toss_ups=["rounding alone decides what the source gives"])
+            return Outcome("works", toss_ups=["rounding alone decides what the source gives"], doubt=_UNSTEADY)
     if (outcome.toss_ups or not outcome.works) and (steadied := subject.steadied(batch.feeds[place])):
         again = compare(evidence, got, steadied[0], evidence.tolerance)
         return outcome if outcome.toss_ups and not again.works else replace(again, doubt=steadied[1])

@@ -17,6 +17,7 @@ from doctor.proof.doubts import doubt_about
 from doctor.proof.edges import LARGE_INTEGERS
 from doctor.proof.interface import interface_of
 from doctor.proof.judging import Outcome, compare, judge, judge_edge
+from doctor.proof.noise import MOST_TOLERANCE
 from doctor.proof.script import Script
 from doctor.proof.trial import Trial
 
@@ -192,10 +193,13 @@ class Verifier:
         if fault:
             message = f"`{fault}` is more than a step off, even on the reference's own inputs to it"
             return Proof(Outcome("wrong numbers", message, proof.outcome.errors))
-        if fault is None and proof.outcome.error > _TELLING_TOLERANCE:
+        proof = replace(proof, layers_checked=fault == "")
+        # At the largest tolerance, the source's own kernels may well differ by more than it on another input.
+        is_unbounded = fault is None or proof.outcome.tolerance >= MOST_TOLERANCE
+        if is_unbounded and proof.outcome.error > _TELLING_TOLERANCE:
             doubt = f"rounding moves the source's outputs so far that an error of {proof.outcome.error:.2g} says little"
             return replace(proof, doubt=proof.doubt or doubt)
-        return replace(proof, layers_checked=fault == "")
+        return proof
 
     def _is_source(self, candidate: Candidate) -> bool:
         """The user's own file in its own framework is one of the twins."""

@@ -9,8 +9,8 @@ from doctor_fixers.sources.tflite.reader import weights
 from doctor_fixers.sources.tflite.reader.operators import windows
 from fixtures import tflite_programs as programs
 from fixtures.onnx_models import normal
-from fixtures.tflite_builder import Op, Subgraph, Tensor, build, fed, table, write
-from fixtures.tflite_operators import op
+from fixtures.tflite_builder import Op, Subgraph, Tensor, build, fed, stored, table, write
+from fixtures.tflite_operators import codes, op
 
 X = normal(1, 4)
 
@@ -146,3 +146,14 @@ def test_a_loop_over_flex_lists_becomes_builtins(path, fixed, run_script):
     result, x = fixed(path, "litert", inputs={"x": (5, 2, 4)}), normal(5, 2, 4)
     assert doctor.inspect(result.model).operators["CONCATENATION"] == 1
     np.testing.assert_allclose(run_script(result, x)[0], totals(x), atol=1e-6)
+
+
+def test_a_network_that_turns_a_rounding_into_another_answer_is_unverified(path, fixed):
+    """After the layer, a sine so fast that the last digit of a sum decides its value."""
+    weights = stored(codes(16, 64), scale=np.linspace(0.01, 0.02, 16))
+    layer = op(
+        "FULLY_CONNECTED", fed(normal(1, 64)), weights, normal(16), kind="FullyConnected", gives=Tensor(shape=(1, 16))
+    )
+    faster = op("MUL", *layer.outputs, 1e6, gives=Tensor(shape=(1, 16)), kind="Mul")
+    write(build(Subgraph([layer, faster, op("SIN", *faster.outputs, gives=Tensor(shape=(1, 16)))])), path)
+    assert "rounding alone decides" in fixed(path, "ort", "unverified").manifest["verification"]["doubt"]
