@@ -16,7 +16,7 @@ from doctor.jobs.budget import Budget
 from doctor.jobs.causes import causes_of
 from doctor.jobs.diagnose import diagnose, select_rules, start_workers
 from doctor.proof.goal import Goal
-from doctor.results import CheckResult, Comparison, Explanation, FixResult, Summary
+from doctor.results import Baseline, CheckResult, Comparison, Explanation, FixResult, Summary
 from doctor.runtimes.environments import is_at_hand
 from doctor.runtimes.session import Session
 from doctor.targets import Target, parse_targets
@@ -211,6 +211,17 @@ def explain(text: str, model: Any = None, targets: Sequence[str] = (), **options
                 tuple(replace(cause, doc=f"{error}.\n\n{cause.doc}") for cause in causes_of(error.rule, [error.rule]))
             )
         return explain_for(text, source, hints, targets, session)
+
+
+def baseline(
+    model: PathLike, targets: Sequence[str], *, python: PathLike | None = None, **options: Unpack[HintOptions]
+) -> Baseline:
+    """The source's findings, size and latency, which a report sets beside those of its repairs."""
+    from doctor.jobs.baseline import baseline_of
+
+    with Session() as session:
+        source, hints = open_model(model, options, session)
+        return baseline_of(source, hints, parse_targets(targets, python), session)
 
 
 def open_model(model: Any, options: HintOptions, session: Session, warm: Sequence[Target] = ()) -> tuple[Source, Hints]:

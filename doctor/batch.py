@@ -2,14 +2,15 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from doctor import registry
-from doctor.api import check
+from doctor.api import Progress, check
 from doctor.errors import DoctorError, UnreadableModel
 from doctor.formats import pytorch
 from doctor.formats.sniff import sniff
@@ -17,23 +18,53 @@ from doctor.jobs.diagnose import select_rules
 from doctor.results import CheckResult
 from doctor.targets import parse_targets
 
+# Models that no reader takes. In a folder, these are said to be skipped.
+_FOREIGN = (".safetensors", ".gguf", ".engine", ".plan", ".mlmodel", ".ort", ".pkl", ".ckpt", ".pdmodel", ".task")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz")
+log = logging.getLogger("doctor")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of one `check`."""
+
+    model: Path
+    targets: Sequence[str]
+    options: Mapping[str, Any]
+
+    def run(self, progress: Progress = None) -> CheckResult:
+        return check(self.model, self.targets, progress=progress, **self.options)
+
 
 def check_all(
-    paths: Iterable[Path | str], targets: Sequence[str] = (), *, executor: Executor | None = None, **options: Any
+    paths: Iterable[Path | str],
+    targets: Sequence[str] = (),
+    *,
+    executor: Executor | None = None,
+    progress: Progress = None,
+    **options: Any,
 ) -> list[CheckResult]:
     """`check` each file, and each model in each folder, with its options. Any executor will do, Dask's included."""
-    parse_targets(targets, options.get("python"))
-    select_rules(options.get("select", ()), options.get("ignore", ()))
-    models = [model for path in paths for model in find_models(Path(path))]
-    job = partial(_check_one, targets=targets, options=options)
-    return list(executor.map(job, models) if executor else map(job, models))
+    requests = [Request(model, targets, options) for path in paths for model in find_models(Path(path))]
+    return check_each(requests, executor, progress)
 
 
-def _check_one(path: Path, targets: Sequence[str], options: dict[str, Any]) -> CheckResult:
+def check_each(
+    requests: Sequence[Request], executor: Executor | None = None, progress: Progress = None
+) -> list[CheckResult]:
+    # A mistyped target or rule is no fault of a model, and ends the run before it starts.
+    for request in requests:
+        parse_targets(request.targets, request.options.get("python"))
+        select_rules(request.options.get("select", ()), request.options.get("ignore", ()))
+    job = partial(_check_one, progress=progress)
+    return list(executor.map(job, requests) if executor else map(job, requests))
+
+
+def _check_one(request: Request, progress: Progress) -> CheckResult:
     try:
-        return check(path, targets, **options)
+        return request.run(progress)
     except DoctorError as error:
-        return CheckResult(str(path), None, error=str(error))
+        return CheckResult(str(request.model), None, error=str(error))
 
 
 def find_models(path: Path) -> list[Path]:
@@ -43,7 +74,7 @@ def find_models(path: Path) -> list[Path]:
 
 def _walk(root: Path) -> Iterator[Path]:
     for folder, children, names in os.walk(root):
-        children[:] = sorted(name for name in children if not name.startswith("."))
+        children[:] = sorted(name for name in children if _is_searched(Path(folder, name)))
         if {"saved_model.pb", "saved_model.pbtxt"} & set(names):
             children.clear()
             yield Path(folder)
@@ -51,15 +82,31 @@ def _walk(root: Path) -> Iterator[Path]:
             yield from (file for name in sorted(names) if _is_model(file := Path(folder, name)))
 
 
+def _is_searched(folder: Path) -> bool:
+    """Installed packages have models of their own, for their tests."""
+    is_environment = folder.name in ("node_modules", "site-packages") or (folder / "pyvenv.cfg").is_file()
+    return not folder.name.startswith(".") and not is_environment
+
+
 def _is_model(file: Path) -> bool:
     """A file with a model's extension counts even if it is broken, which is then reported."""
-    if any(file.suffix.lower() in reader.suffixes for reader in registry.readers().values()):
+    suffix = file.suffix.lower()
+    # macOS leaves a `._name` beside each file that it copies to a foreign disk.
+    if file.name.startswith("._"):
+        return False
+    if any(suffix in reader.suffixes for reader in registry.readers().values()):
         return True
     try:
-        return sniff(file) in ("onnx", "tflite")
+        if sniff(file) in ("onnx", "tflite"):
+            return True
     except UnreadableModel as error:
-        if error.rule == pytorch.RULE and file.suffix.lower() in pytorch.SUFFIXES:
-            logging.getLogger("doctor").warning("skipped: %s", error)
-        return False
+        if error.rule == pytorch.RULE and suffix in pytorch.SUFFIXES:
+            log.warning("skipped: %s", error)
+            return False
     except OSError:
-        return False
+        pass
+    if suffix in (*_FOREIGN, *pytorch.SUFFIXES):
+        log.warning("skipped: %s is of a format that model-doctor does not read", file)
+    elif file.name.lower().endswith(_ARCHIVES):
+        log.warning("skipped: %s is an archive; name it to have it checked", file)
+    return False

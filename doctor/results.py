@@ -96,6 +96,16 @@ class FixResult:
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """The source before any repair. `findings` are by target, and `latency_ms` is in its own `framework`."""
+
+    size: int
+    findings: Mapping[str, tuple[Finding, ...]]
+    framework: str = ""
+    latency_ms: float | None = None
+
+
+@dataclass(frozen=True)
 class Summary:
     """What `inspect` reads from a file. `other_outputs` are the less likely candidates, best first."""
 

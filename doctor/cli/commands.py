@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import doctor
-from doctor.cli.options import Many, Model, OutDir, Python, Report, Shared, Targets, job, show
+from doctor.cli.options import Many, Model, OutDir, Python, Report, Shared, Targets, as_words, job, show
 from doctor.errors import UsageError
 
 app = typer.Typer(
@@ -72,11 +72,20 @@ def _write_report(report: Path | None, results: Any) -> None:
         write_report(report, results)
 
 
-def _fix_outcome(result: Any, report: Path | None) -> tuple[Any, int]:
+def _fix_outcome(
+    result: Any, shared: Shared, report: Path | None, python: Path | None, name: str, options: dict[str, Any]
+) -> tuple[Any, int]:
+    """`name` and `options` are the command's own, for the next command that a failure suggests."""
     from doctor.report.terminal import fix_report
 
-    _write_report(report, [result])
-    return fix_report(result), int(not result.ok)
+    words = ["model-doctor", name, result.model, *shared.words, *as_words(options | {"--python": python})]
+    if report:
+        from doctor.api import baseline
+        from doctor.report.html import write_report
+
+        labels = [target.target for target in result.targets]
+        write_report(report, [result], baseline(result.model, labels, python=python, **shared.hints), words)
+    return fix_report(result, words, shared.given["verbose"]), int(not result.ok)
 
 
 @app.command()
@@ -84,8 +93,9 @@ def _fix_outcome(result: Any, report: Path | None) -> tuple[Any, int]:
 def check(
     shared: Shared,
     models: Annotated[
-        list[Path], Argument(metavar="MODEL...", help="Files, or folders to look through.", readable=False)
-    ],
+        list[Path] | None,
+        Argument(metavar="[MODEL]...", help="Files or folders. By default, the project's models.", readable=False),
+    ] = None,
     target: Targets = None,
     static: Annotated[bool, Option("--static", help="Use the rules alone, and run nothing.")] = False,
     format: Annotated[Format, Option(case_sensitive=False)] = Format.text,
@@ -101,43 +111,31 @@ def check(
     model-doctor check model.onnx --target 'opencv@*'
     model-doctor check models/ --static --format sarif
     """
-    from doctor.batch import check_all, find_models
+    from doctor.cli.checking import models_to_check, request_for, run_checks
 
     _check_report_path(report)
     settings = _settings()
-    targets = target or settings.targets
-    options: dict[str, Any] = shared.hints | {
-        "static": static,
-        "python": python,
-        "select": select or settings.select,
-        "ignore": ignore or settings.ignore,
-    }
-    found = [model for path in models for model in find_models(path)]
-    if len(found) == 1:
-        results = [doctor.check(found[0], targets, progress=shared.progress, **options)]
-    elif jobs == 1:
-        results = check_all(found, targets, progress=shared.progress, **options)
+    given = {"targets": target, "static": static, "python": python, "select": select, "ignore": ignore}
+    planned = [request_for(model, settings, shared, given) for model in models_to_check(models or (), settings)]
+    requests = [request for request, _ in planned]
+    if len(requests) == 1 and format == Format.text and not report:
+        results = [requests[0].run(shared.progress)]
     else:
-        from concurrent.futures import ProcessPoolExecutor
-        from multiprocessing import get_context
-
-        with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
-            results = check_all(found, targets, executor=pool, **options)
+        results = run_checks(requests, jobs, shared)
     _write_report(report, results)
     status = 2 if any(result.error for result in results) else int(not all(result.ok for result in results))
     if format != Format.text:
-        from doctor.report.machine import check_json, check_sarif
+        from doctor.report.machine import check_json
+        from doctor.report.sarif import check_sarif
 
         return (check_json if format == Format.json else check_sarif)(results), status
     from doctor.report.terminal import check_report, check_table
 
-    words = shared.words + (["--python", str(python)] if python else [])
-    if len(results) == 1:
-        return check_report(results[0], words), status
-    return [
-        *(check_report(result, words).append("\n") for result in results if not result.ok),
-        check_table(results),
-    ], status
+    reports = [check_report(result, words) for result, (_, words) in zip(results, planned, strict=True)]
+    if len(results) <= 1:
+        return reports, status
+    faulty = [text.append("\n") for text, result in zip(reports, results, strict=True) if not result.ok]
+    return [*faulty, check_table(results)], status
 
 
 @app.command()
@@ -160,7 +158,7 @@ def fix(
     result = doctor.fix(
         model, target or _settings().targets, out_dir=out_dir, python=python, progress=shared.progress, **shared.hints
     )
-    return _fix_outcome(result, report)
+    return _fix_outcome(result, shared, report, python, "fix", {"--out-dir": out_dir})
 
 
 @app.command()
@@ -207,7 +205,10 @@ def convert(
         progress=shared.progress,
         **shared.hints,
     )
-    return _fix_outcome(result, report)
+    options: dict[str, Any] = {"--to": to, "-o": file, "--opset": opset, "--custom-ops": custom_ops}
+    options |= {"--inputs-as-nchw": inputs_as_nchw, "--outputs-as-nchw": outputs_as_nchw}
+    options |= {"--select-tf-ops": select_tf_ops, "--allow-custom-ops": allow_custom_ops}
+    return _fix_outcome(result, shared, report, python, "convert", options)
 
 
 @app.command()
@@ -254,7 +255,7 @@ def quantize(
         progress=shared.progress,
         **shared.hints,
     )
-    return _fix_outcome(result, report)
+    return _fix_outcome(result, shared, report, python, "quantize", {"--mode": mode})
 
 
 @app.command()

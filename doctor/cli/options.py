@@ -41,6 +41,23 @@ class Shared:
     hints: dict[str, Any]
     words: list[str]
     progress: Callable[[str], None] | None = field(default=None, repr=False)
+    # The options as they were given, by their names.
+    given: dict[str, Any] = field(default_factory=dict)
+
+    def with_defaults(self, defaults: dict[str, Any]) -> "Shared":
+        return _shared(**defaults | {name: value for name, value in self.given.items() if value not in (None, [], ())})
+
+
+def as_words(options: dict[str, Any]) -> list[str]:
+    """Options as they are typed. A value may be a list, a flag, or None for one that was left out."""
+    words = []
+    for name, given in options.items():
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if value is True:
+                words.append(name)
+            elif value is not None and value is not False:
+                words += [name, str(value)]
+    return words
 
 
 def _shared(
@@ -87,14 +104,7 @@ def _shared(
         "--labels": [labels],
     }
     given |= {"--mean": mean, "--std": std, "--channels": [channels], "--signature": [signature], "--tag": tag}
-    given["--custom-objects"] = [custom_objects]
-    words = [
-        word
-        for name, values in given.items()
-        for value in values or ()
-        if value is not None
-        for word in (name, str(value))
-    ]
+    given |= {"--custom-objects": custom_objects, "--custom-op-library": custom_op_library}
     options = {
         "config": config,
         "inputs": dict(map(hints.parse_input, input or ())),
@@ -111,7 +121,7 @@ def _shared(
         "custom_op_library": custom_op_library,
         "custom_objects": custom_objects,
     }
-    return Shared(options, words)
+    return Shared(options, as_words(given))
 
 
 class _PlainLines(logging.Handler):
@@ -147,8 +157,9 @@ def job(command: Callable[..., tuple[Any, int]]) -> Callable[..., None]:
     def run(**arguments: Any) -> None:
         try:
             with _progress(arguments["verbose"]) as progress:
-                shared = _shared(**{name: arguments.pop(name) for name in common})
-                shared.progress = progress
+                given = {name: arguments.pop(name) for name in common}
+                shared = _shared(**given)
+                shared.progress, shared.given = progress, given
                 report, status = command(shared=shared, **arguments)
         except (DoctorError, OSError) as error:
             from doctor.report.text import printable

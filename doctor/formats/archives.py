@@ -1,9 +1,11 @@
 """Unpacks a model that came as an archive."""
 
+import shutil
 import tarfile
 import zipfile
 import zlib
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PureWindowsPath
+from typing import IO, cast
 
 from doctor import limits
 from doctor.errors import UnreadableModel
@@ -19,7 +21,11 @@ def unpack(path: Path, into: Path) -> None:
             with tarfile.open(path) as tar:
                 files = [member for member in tar if member.isfile()]
                 _check(path, {member.name: member.size for member in files})
-                tar.extractall(into, files, filter="data")
+                # Not `extractall`, whose safe filter came only with Python 3.11.4.
+                for member in files:
+                    (file := into / member.name).parent.mkdir(parents=True, exist_ok=True)
+                    with file.open("wb") as unpacked:
+                        shutil.copyfileobj(cast(IO[bytes], tar.extractfile(member)), unpacked)
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise UnreadableModel(f"{path} is a damaged or truncated archive: {error}") from error
 
@@ -28,5 +34,6 @@ def _check(path: Path, sizes: dict[str, int]) -> None:
     if sum(sizes.values()) > limits.MAX_UNPACKED_BYTES:
         raise UnreadableModel(f"{path} unpacks to more than the limit of {limits.MAX_UNPACKED_BYTES >> 30} GiB")
     for name in sizes:
-        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+        # Read as on Windows, where a drive or a backslash leads outside too.
+        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise UnreadableModel(f"{path} has a member that points outside the archive: {name}")

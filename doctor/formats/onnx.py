@@ -93,9 +93,11 @@ class OnnxSource(Source):
     def links(self) -> list[Link]:
         nodes = [node for node in self.model.graph.node if node.op_type != "Constant"]
         makers = {name: label(node) for node in nodes for name in node.output}
-        return [
-            Link(label(node), node.op_type, [makers[name] for name in node.input if name in makers]) for node in nodes
-        ]
+        links = []
+        for node in nodes:
+            computed = [name for name in node.input if name and name in makers]
+            links.append(Link(label(node), node.op_type, [makers[name] for name in computed], computed))
+        return links
 
     def summary(self, hints: Hints) -> Summary:
         graph = self.model.graph

@@ -2,6 +2,7 @@
 
 import itertools
 import mmap
+import os
 import re
 import zipfile
 from pathlib import Path
@@ -17,11 +18,16 @@ _FOREIGN_TEXT = (
     (r"^\s*(model|train_config)\s*:?\s*\{", "a training pipeline.config, not a graph", "CV003"),
     (r"^\s*(net|train_net|base_lr)\s*:", "a Caffe solver, not a network; name the caffemodel", "FILE006"),
 )
+_MOST_COPIED_BYTES = 64 * 2**20
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 
 
 def mapped(path: Path) -> mmap.mmap:
     with path.open("rb") as file:
+        # Windows lets no one replace, move or delete a mapped file, so one of modest size is copied to memory.
+        if os.name == "nt" and 0 < (size := path.stat().st_size) < _MOST_COPIED_BYTES:
+            file.readinto(copy := mmap.mmap(-1, size))
+            return copy
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 

@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -11,11 +11,12 @@ from doctor.results import Summary
 
 
 class Link(NamedTuple):
-    """A node, with the names of the nodes that it reads."""
+    """A node, with the names of the nodes that it reads. `tensors` are what it reads of each, if named otherwise."""
 
     name: str
     op: str
     sources: list[str]
+    tensors: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Source(ABC):
         return Notes()
 
     def links(self) -> list[Link]:
-        """The graph's wiring, for drawings."""
+        """The graph's wiring, for drawings and for advice on where to cut."""
         return []
 
     @abstractmethod

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from doctor import limits
+from doctor import limits, registry
 from doctor.errors import UnreadableModel, UsageError, unknown_name
 from doctor.formats.builtin import names_checkpoint
 from doctor.formats.graphdef.calls import with_calls_opened
@@ -41,7 +41,7 @@ class TensorFlowSource(Source):
         return GraphView(self.graph, hints, self.signature, self.config, is_frozen=self.checkpoint is None)
 
     def links(self) -> list[Link]:
-        return [Link(node.name, node.op, list(map(node_of, node.input))) for node in self.graph.node]
+        return [Link(node.name, node.op, list(map(node_of, node.input)), node.input) for node in self.graph.node]
 
     def summary(self, hints: Hints) -> Summary:
         view = self.view(hints)
@@ -123,6 +123,10 @@ def _checkpoint_prefix(path: Path) -> Path:
             return prefix
     if path.is_dir() or path.name == "checkpoint":
         indexes = sorted(folder.glob("*.index"))
+        suffixes = {suffix for reader in registry.readers().values() for suffix in reader.suffixes}
+        models = sorted(file.name for file in folder.iterdir() if file.suffix.lower() in suffixes)
+        if models and not indexes and path.is_dir():
+            raise UnreadableModel(f"{folder} is a folder; name one of its models: {', '.join(models[:5])}", "FILE010")
         if len(indexes) != 1:
             problem = (
                 "several checkpoints; name one" if indexes else "no SavedModel and no checkpoint; name the model's file"

@@ -12,8 +12,8 @@ from doctor.formats import ZIPPED_ONNX
 from doctor.formats.source import Source
 from doctor.hints import Hints
 from doctor.jobs import folders, manifest
+from doctor.jobs.advice import advise, later_release
 from doctor.jobs.annotation import files_beside, read_labels
-from doctor.jobs.diagnose import predict, select_rules
 from doctor.jobs.limitations import changed_edges
 from doctor.jobs.repair import repair
 from doctor.proof.candidate import Candidate
@@ -25,7 +25,7 @@ from doctor.proof.verify import Proof
 from doctor.results import TargetFix
 from doctor.runtimes.session import Session
 from doctor.runtimes.snippets import snippets
-from doctor.targets import Target, known_releases, parse_target
+from doctor.targets import Target
 
 Job = Callable[[Trial], tuple[Candidate, Proof] | Culprit]
 Files = dict[str, Path | str]
@@ -42,23 +42,29 @@ def gather_evidence(source: Source, hints: Hints, session: Session) -> Evidence 
 
 
 def attempt(
-    source: Source, evidence: Evidence | Culprit, target: Target, job: Job, goal: Goal | None = None
+    source: Source, hints: Hints, evidence: Evidence | Culprit, target: Target, job: Job, goal: Goal | None = None
 ) -> tuple[dict[str, Any], Files]:
     """The manifest, and the files that go with it."""
     if isinstance(evidence, Culprit):
-        return manifest.failure(target, source.name, evidence, []), {}
+        content = manifest.failure(target, source.name, evidence, [])
+        if job is repair:
+            content["failure"] |= advise(source, hints, target, evidence, goal)
+        return content, {}
     trial = Trial(target, evidence, goal)
     try:
         with contained():
             found = job(trial)
             if isinstance(found, Culprit) and job is repair and not goal and evidence.substitute:
-                return attempt(source, evidence.substitute, target, job)
+                return attempt(source, hints, evidence.substitute, target, job)
     except Unrepairable as error:
         found = Culprit.of(error)
     if isinstance(found, Culprit):
         content = manifest.failure(target, source.name, found, trial.tried)
         content |= manifest.guesses(evidence.subject)
-        content["failure"]["later_release"] = _later_release(source, evidence.subject.hints, target)
+        if job is repair:
+            trial.session.progress(f"{target.label}: trying what to advise")
+            content["failure"] |= advise(source, hints, target, found, goal)
+            content["failure"]["later_release"] = None if goal else later_release(evidence, target)
         content["failure"]["advice"] = _advice(evidence, content["failure"])
         reproducer = found.reproducer
         return content, {content["failure"]["reproducer"]: reproducer} if reproducer else {}
@@ -78,21 +84,12 @@ def _advice(evidence: Evidence, failure: dict[str, Any]) -> str:
     return str(failure["advice"])
 
 
-def _later_release(source: Source, hints: Hints, target: Target) -> str | None:
-    """The first later release in which the rules find nothing wrong with the untouched model."""
-    known = [parse_target(f"{target.series}@{release}") for release in known_releases().get(target.series, ())]
-    checks = predict(
-        source, hints, [other for other in known if other.version[:2] > target.version[:2]], select_rules()
-    )
-    return next((check.target for check in checks if check.ok), None)
-
-
 def deliver_file(source: Source, hints: Hints, target: Target, path: Path, session: Session, goal: Goal) -> TargetFix:
     """`convert`: the model alone, at the path that the user chose."""
     if path.is_dir():
         raise UsageError(f"{path} is a folder; -o names the file to write")
     output.check_file(path, protected := _users_files(source, hints))
-    content, files = attempt(source, gather_evidence(source, hints, session), target, repair, goal)
+    content, files = attempt(source, hints, gather_evidence(source, hints, session), target, repair, goal)
     if content["status"] == "failed":
         content["failure"]["reproducer"] = None
         return TargetFix(target.label, "failed", path.parent, None, content)
@@ -117,7 +114,7 @@ def deliver_each(
         folders.check_folder(out_dir / target.label, protected)
     evidence, results = gather_evidence(source, hints, session), []
     for target in targets:
-        content, files = attempt(source, evidence, target, job)
+        content, files = attempt(source, hints, evidence, target, job)
         folder, model = out_dir / target.label, content.get("model")
         folders.publish(folder, files | (snippets(target, content) if model else {}), content, origin, protected)
         results.append(TargetFix(target.label, content["status"], folder, folder / model if model else None, content))

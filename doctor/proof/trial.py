@@ -31,6 +31,8 @@ class Culprit:
     op: str | None = None
     advice: str = ""
     reproducer: Path | None = None
+    # The error of the best candidate, where the user may want to live with it.
+    closest_error: float | None = None
 
     @classmethod
     def of(cls, error: Unrepairable) -> Culprit:
@@ -45,7 +47,12 @@ class Trial:
     """Routes read it and add notes. Only the verifier teaches it new inputs."""
 
     def __init__(
-        self, target: Target, evidence: Evidence, goal: Goal | None = None, tried: list[str] | None = None
+        self,
+        target: Target,
+        evidence: Evidence,
+        goal: Goal | None = None,
+        tried: list[str] | None = None,
+        seconds: float | None = None,
     ) -> None:
         self.target = target
         self.evidence = evidence
@@ -58,7 +65,7 @@ class Trial:
         self.hard_inputs: list[Arrays] = []
         # Whether a model is at hand that no fixed shape could improve on.
         self.has_sound_model = False
-        self._deadline = time.monotonic() + limits.SEARCH_SECONDS
+        self._deadline = time.monotonic() + (seconds or limits.SEARCH_SECONDS)
 
     def wants(self, format: str) -> bool:
         return format in self.target.formats and self.goal.format in (None, format)
@@ -93,7 +100,9 @@ class Trial:
         self.tried.append(f"{what}: {result[:_LONGEST_NOTE]}")
 
     def last_failure(self) -> Culprit:
-        return Culprit(self.tried[-1] if self.tried else "there is no route from this format to this target")
+        if not self.tried:
+            return Culprit("there is no route from this format to this target")
+        return Culprit(f"no repair worked, and no one node is to blame; the last attempt was {self.tried[-1]}")
 
     def check_deadline(self) -> None:
         if time.monotonic() > self._deadline:

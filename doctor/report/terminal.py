@@ -9,12 +9,12 @@ from rich.text import Text
 
 from doctor import registry
 from doctor.formats.reader import format_title
-from doctor.report.text import brief, command, listed, printable, size
+from doctor.report.failure import next_steps
+from doctor.report.text import brief, command, listed, printable, size, verified
 from doctor.results import CheckResult, Comparison, Explanation, Finding, FixResult, Summary, TargetCheck, TargetFix
 
 _STYLES = {"ok": "green", "fixed": "green", "predicted-ok": "green", "unverified": "yellow", "warning": "yellow"}
 _OUTLOOKS = {True: " [repairable]", False: " [not repairable]", None: ""}
-_MOST_TRIED = 6
 _MOST_UNREACHED = 3
 _MOST_EXPLAINED = 3
 
@@ -49,6 +49,8 @@ def check_report(result: CheckResult, hints: Sequence[str] = ()) -> Text:
     if errors := [found for target in result.targets for found in target.findings if found.severity == "error"]:
         # What has no repair needs the user, so its advice matters most.
         first = next((found for found in errors if found.repairable is False), errors[0])
+        if first.repairable is False and not options:
+            out.line(f"`fix` cannot help with {first.rule}", "repair:  ", "bold")
         out.line(f"model-doctor explain {first.rule}", "details: ", "bold")
     out.rstrip()
     return out
@@ -74,17 +76,6 @@ def _limits(out: _Lines, limits: Sequence[str], unreached: Sequence[str]) -> Non
         out.line(brief(", ".join(unreached[:_MOST_UNREACHED]) + more), "  no input had: ", _style("warning"))
 
 
-def _verified(checked: Mapping[str, Any]) -> str:
-    repairs = ", ".join(step["fixer"] for step in checked["reference_repairs"])
-    text = f"matches {checked['reference']}" + (f" (after {repairs})" if repairs else "")
-    text += f" on {checked['samples']} new inputs"
-    text += f" and {count} edge inputs" if (count := checked.get("edge_samples")) else ""
-    text += f", error {max(checked['errors'].values(), default=0):.1e}"
-    if checked.get("tolerance_is_measured"):
-        text += f"; the source's own rounding allows {checked['tolerance']:.2g}"
-    return text + (", and each layer is within a step" if checked.get("layers_checked") else "")
-
-
 def _oldest(out: _Lines, targets: Sequence[TargetCheck]) -> None:
     for runtime in dict.fromkeys(target.target.partition("@")[0] for target in targets):
         releases = [target for target in targets if target.target.startswith(f"{runtime}@")]
@@ -106,19 +97,24 @@ def check_table(results: Sequence[CheckResult]) -> Table:
     for heading in ("model", *(labels or [""])):
         table.add_column(heading, overflow="fold")
     for result in results:
-        verdicts = [str(target.verdict) for target in result.targets] or ["not checked"]
+        by_label = {target.target: str(target.verdict) for target in result.targets}
+        verdicts = [by_label.get(label, "") for label in labels] if by_label else ["not checked"]
         table.add_row(Text(printable(result.model)), *(Text(verdict, _style(verdict)) for verdict in verdicts))
     return table
 
 
-def fix_report(result: FixResult) -> Text:
+def fix_report(result: FixResult, words: Sequence[str] = (), verbose: bool = False) -> Text:
+    """`words` are the user's command without its targets, from which the next one is made."""
     out = _Lines()
     for target in result.targets:
         manifest = target.manifest
         out.line(f"  {result.model} for {manifest['runtime']}", target.status, _style(target.status))
         for guess in manifest.get("guesses", ()):
             out.line(guess, "  guessed: ", _style("warning"))
-        (_failure if target.status == "failed" else _success)(out, target)
+        if target.status == "failed":
+            _failure(out, target, words, verbose)
+        else:
+            _success(out, target)
         if kept := manifest.get("kept"):
             out.line(f"{', '.join(kept)}, from an earlier run", "  kept: ", "bold")
         out.line()
@@ -139,7 +135,7 @@ def _success(out: _Lines, target: TargetFix) -> None:
     if checked["doubt"]:
         out.line(brief(checked["doubt"]), "  not verified: ", _style("warning"))
     else:
-        out.line(_verified(checked), "  verified: ", "bold")
+        out.line(verified(checked), "  verified: ", "bold")
     if details := manifest.get("quantization"):
         _quantization(out, details, manifest["latency_ms"])
     for port in manifest["inputs"]:
@@ -190,17 +186,20 @@ def _quantization(out: _Lines, details: Mapping[str, Any], latency: float) -> No
         )
 
 
-def _failure(out: _Lines, target: TargetFix) -> None:
-    failure, tried = target.manifest["failure"], target.manifest["tried"]
+def _failure(out: _Lines, target: TargetFix, words: Sequence[str], verbose: bool) -> None:
+    failure = target.manifest["failure"]
     if failure["node"]:
-        out.line(f"`{failure['node']}`", "  --> ", "blue")
-    out.line(brief(failure["reason"]), "  why: ", "bold")
-    for attempt in tried[:_MOST_TRIED]:
-        out.line(brief(attempt, 200), "  tried: ", "dim")
-    if failure["advice"]:
-        out.line(failure["advice"], "  next: ", "bold")
-    if later := failure.get("later_release"):
-        out.line(f"the rules find nothing wrong with the model in {later}", "  next: ", "bold")
+        out.line(brief(f"`{failure['node']}`"), "  --> ", "blue")
+    out.line(failure["reason"] if verbose else brief(failure["reason"]), "  why: ", "bold")
+    for attempt in target.manifest["tried"] if verbose else ():
+        out.line(attempt, "  tried: ", "dim")
+    steps = next_steps(target.manifest, words)
+    for position, (step, remark) in enumerate(steps):
+        out.line(step, "  or:   " if position else "  next: ", "bold")
+        if remark:
+            out.line(remark, " " * len("  next: "))
+    if not steps:
+        out.line("no option is known to help; --verbose shows each attempt, for a bug report", "  next: ", "bold")
     if failure["reproducer"]:
         out.line(str(target.folder / failure["reproducer"]), "  the node alone: ", "bold")
 

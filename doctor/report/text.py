@@ -4,10 +4,17 @@ import os
 import re
 import shlex
 import subprocess
+from collections.abc import Mapping
+from typing import Any
 
 # Control characters, and the marks that reverse the direction of writing.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_BUILD_PATH = re.compile(r"(?:OpenCV\([\d.]+\) )?/(?:io|onnxruntime_src)/\S+?:\d+:? (?:error: )?")
+_NOISE = re.compile(
+    r"(?:OpenCV\([\d.]+\) )?(?:/io/|/onnxruntime_src/|/Users/\w+/|[A-Z]:\\a\\)\S+?\.(?:cpp|hpp|cc|h):\d+:? (?:error: )?"
+    r"|\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:"
+)
+# TFLiteConverter joins the names of all the nodes that it fused.
+_LONG_NAME = re.compile(r"(\S{50})\S{20,}(\S{50})")
 
 
 def printable(text: str) -> str:
@@ -16,7 +23,7 @@ def printable(text: str) -> str:
 
 def brief(message: str, most: int = 420) -> str:
     """A runtime's message without the paths of the machine that built it. The end usually has the cause."""
-    message = _BUILD_PATH.sub("", message)
+    message = _LONG_NAME.sub(r"\1...\2", _NOISE.sub("", message))
     return message if len(message) <= most else f"{message[: most // 2]} ... {message[-most // 2 :]}"
 
 
@@ -31,3 +38,14 @@ def listed(names: tuple[str, ...] | list[str], most: int = 3) -> str:
 
 def size(count: float) -> str:
     return f"{count / 1e6:.1f} MB" if count >= 1e5 else f"{count / 1e3:.1f} kB"
+
+
+def verified(checked: Mapping[str, Any]) -> str:
+    repairs = ", ".join(step["fixer"] for step in checked["reference_repairs"])
+    text = f"matches {checked['reference']}" + (f" (after {repairs})" if repairs else "")
+    text += f" on {checked['samples']} new inputs"
+    text += f" and {count} edge inputs" if (count := checked.get("edge_samples")) else ""
+    text += f", error {max(checked['errors'].values(), default=0):.1e}"
+    if checked.get("tolerance_is_measured"):
+        text += f"; the source's own rounding allows {checked['tolerance']:.2g}"
+    return text + (", and each layer is within a step" if checked.get("layers_checked") else "")

@@ -1,6 +1,7 @@
 """Cached environments, made by uv, that hold one release of one runtime."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -73,6 +74,11 @@ def _install(home: Path, wheels: list[str], bare: Sequence[str]) -> None:
             _uv(home, *install, "--no-deps", "--python", str(_interpreter(home)), *bare)
     except subprocess.CalledProcessError as error:
         shutil.rmtree(home, ignore_errors=True)
+        if lacking := re.search(r"No (?:interpreter|download) found for \D*(3\.\d+)", error.stderr):
+            raise UnavailableTarget(
+                f"{wheels[0]} has wheels only for Python {lacking[1]}, which uv cannot find or fetch; install that "
+                "Python with pyenv or conda, and put it on the PATH"
+            ) from error
         reason = " ".join(error.stderr.split())[:300]
         raise UnavailableTarget(f"cannot install {wheels[0]}; is the package index in reach? {reason}") from error
     (home / _READY).touch()

@@ -1,8 +1,11 @@
 """The worker processes and scratch files of one run."""
 
+import atexit
 import contextlib
+import gc
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -48,6 +51,10 @@ class Worker:
         if self._unchecked:
             self._check_release(self._unchecked)
             self._unchecked = None
+        # On Windows, OpenCV and LiteRT cannot open a path with letters outside ASCII, as a user's TEMP may have.
+        for key in ("model", "config"):
+            if isinstance(path := arguments.get(key), str):
+                arguments[key] = path.removeprefix(f"{self._scratch}{os.sep}")
         return self._call(function, min(seconds, self.most_seconds), arguments)
 
     def _check_release(self, target: Target) -> None:
@@ -71,7 +78,8 @@ class Worker:
         try:
             send(process.stdin, {"call": function, "arguments": arguments, "seconds": seconds})
             reply = receive(process.stdout)
-        except (EOFError, BrokenPipeError):
+        # Writing to a dead process is a broken pipe, or on Windows an invalid argument.
+        except (EOFError, OSError):
             raise self._death(process, seconds, alarm) from None
         finally:
             alarm.cancel()
@@ -124,6 +132,12 @@ class Worker:
         return noise
 
 
+def _remove_late(folder: str) -> None:
+    """Windows deletes no file that is still mapped, and no folder that a dying worker is in."""
+    gc.collect()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 class Session:
     """Starts each worker once, and leaves nothing behind."""
 
@@ -139,6 +153,8 @@ class Session:
         for worker in self._workers.values():
             worker.close()
         self._scratch.cleanup()
+        if Path(self._scratch.name).exists():
+            atexit.register(_remove_late, self._scratch.name)
 
     def folder(self) -> Path:
         """A new, empty scratch folder."""

@@ -58,13 +58,24 @@ def test_the_batch_runs_on_a_dask_cluster(store):
         ]
 
 
-def test_sarif(store, cli):
+def test_sarif_has_what_code_scanning_requires(store, cli):
     from sarif_pydantic import Sarif
 
-    done = cli("check", store.name, "-t", "opencv@4.6", "--static", "--format", "sarif")
+    done = cli("check", store, "-t", "opencv@4.6", "--static", "--format", "sarif")
     [run] = Sarif.model_validate_json(done.stdout).runs
     assert [result.rule_id for result in run.results] == ["FILE001", "CV005"]
     assert run.results[1].locations[0].physical_location.artifact_location.uri == "my%20models/faulty.onnx"
+    [run] = json.loads(done.stdout)["runs"]
+    for rule in run["tool"]["driver"]["rules"]:
+        assert all(0 < len(rule[key]["text"]) <= 1024 for key in ("shortDescription", "fullDescription"))
+        assert rule["help"]["text"]
+    assert [result["locations"][0]["physicalLocation"]["region"]["startLine"] for result in run["results"]] == [1, 1]
+    assert len({result["partialFingerprints"]["primaryLocationLineHash"] for result in run["results"]}) == 2
+
+
+def test_one_unreadable_model_is_a_sarif_result(store, cli):
+    done = cli("check", store / "bad.onnx", "--format", "sarif")
+    assert (done.returncode, json.loads(done.stdout)["runs"][0]["results"][0]["ruleId"]) == (2, "FILE001")
 
 
 def test_manifests_follow_their_schema(saved, tmp_path):
@@ -110,6 +121,8 @@ def test_the_page_renders_offline(saved, cli, tmp_path):
         [*command, (tmp_path / "report.html").as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
     assert ">After<" in page and ">Gather<" in page and ">Slice<" in page
+    for part in ("What was wrong", "CV005", "What it gives up", ">Source<", ">Result<", "def predict("):
+        assert part in page
     assert "src=" not in page and 'href="http' not in page
 
 

@@ -115,6 +115,12 @@ CASES = [
         as_onnx(classifier("b = Dropout(a, , t)", t=False)),
     ),
     (
+        "ONNX012",
+        "ort",
+        as_onnx(build("(float[1,T,4] x) => (y) { y = Reshape(x, s) }", s=[1, 16, 2, 2])),
+        as_onnx(build("(float[1,T,4] x) => (y) { y = Reshape(x, s) }", s=[1, -1, 2, 2])),
+    ),
+    (
         "ONNX004",
         "ort",
         as_onnx(classifier("b = Reshape(a, s)", s=[1, 4, 8, 10])),

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from doctor.formats.keras.lambdas import formula_of, plain
 from doctor.formats.keras.marshalled import NotUnderstood
-from doctor.formats.source import Source
+from doctor.formats.source import Link, Source
 from doctor.hints import Hints
 from doctor.ports import Port
 from doctor.results import Summary
@@ -42,6 +42,18 @@ class KerasSource(Source):
             if reason := refusal(entry) or (entry["class_name"] == "Lambda" and _unread(entry["config"])):
                 yield str(entry["config"].get("name")), reason
 
+    def links(self) -> list[Link]:
+        links: list[Link] = []
+        layers = self.config["config"].get("layers", [])
+        names = {layer["config"].get("name") for layer in layers}
+        for layer in layers:
+            # A Sequential's layers do not say what they read.
+            sources = [link.name for link in links[-1:]]
+            if "inbound_nodes" in layer:
+                sources = [name for name in _layer_names(plain(layer["inbound_nodes"])) if name in names]
+            links.append(Link(str(layer["config"].get("name")), layer["class_name"], sources))
+        return links
+
     def summary(self, hints: Hints) -> Summary:
         settings = self.config["config"]
         layers = settings.get("layers", [])
@@ -73,4 +85,6 @@ def _unread(settings: Entry) -> str | None:
 def _layer_names(ends: Any) -> list[str]:
     if isinstance(ends, list | tuple) and ends and isinstance(ends[0], str):
         return [ends[0]]
-    return [name for end in (ends.values() if isinstance(ends, dict) else ends or ()) for name in _layer_names(end)]
+    if isinstance(ends, dict):
+        ends = [value for value in ends.values() if not isinstance(value, str)]
+    return [name for end in ends for name in _layer_names(end)] if isinstance(ends, list | tuple) else []

@@ -83,7 +83,10 @@ class LayeredSource(Source):
 
     def links(self) -> list[Link]:
         makers = {tensor: layer.name for layer in self.layers for tensor in layer.outputs}
-        return [Link(each.name, each.kind, [makers.get(name, name) for name in each.inputs]) for each in self.layers]
+        return [
+            Link(each.name, each.kind, [makers.get(name, name) for name in each.inputs], each.inputs)
+            for each in self.layers
+        ]
 
 
 def unread_layers(layers: Sequence[Layer]) -> list[str]:

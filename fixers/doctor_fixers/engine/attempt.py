@@ -216,12 +216,17 @@ class Attempt:
             path.unlink(missing_ok=True)
         for attempt in stuck.failure.tried:
             self.trial.note(f"lowering `{node.origin}`", attempt)
-        advice = "cut the model before this node with --output, and do the rest in your own code"
+        reason = f"{self.trial.target.title} cannot run this {node.name}, or any rewrite of it"
         if not node.output.is_static and node.output.dtype is not None and all(v.is_static for v in self.graph.inputs):
-            advice = f"the size of its result depends on the data; {advice}"
-        if self._least_error < _NEAR:
-            advice = f"the closest result is off by {self._least_error:.2g}; if that will do, allow it with --tolerance"
-        return Culprit(str(stuck), node.origin, node.name, advice, path if path.exists() else None)
+            reason += ", and the size of its result is not known beforehand"
+        is_near = self.trial.evidence.tolerance < self._least_error < _NEAR
+        return Culprit(
+            f"{reason}. {stuck}",
+            node.origin,
+            node.name,
+            reproducer=path if path.exists() else None,
+            closest_error=self._least_error if is_near else None,
+        )
 
 
 def _four_axes(names: Sequence[str], values: Mapping[str, Value]) -> list[str]:

@@ -35,7 +35,7 @@ def make_runnable(graph: Graph, session: Session) -> tuple[Graph, list[Step]]:
         node = stuck.node
         if schema_of(node.op) or stuck.failure.tried:
             raise Unrepairable("; ".join([str(stuck), *stuck.failure.tried[:1]]), node.origin) from stuck
-        advice = "cut the model around it with --input or --output, or pass its library with --custom-op-library"
+        advice = "if you have the operator's library, pass it with --custom-op-library"
         raise Unrepairable(
             f"`{node.op}` is no ONNX operator, and has no lowering for {node}", node.origin, advice
         ) from stuck

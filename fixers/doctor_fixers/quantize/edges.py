@@ -41,7 +41,7 @@ def integer_onnx_edges(candidate: Candidate, path: Path) -> Candidate:
 
 def integer_tflite_edges(candidate: Candidate, path: Path, dtype: str) -> Candidate:
     """The conversion at each edge becomes a change of zero point, which costs next to nothing."""
-    model = parse(path)
+    model = parse(path, path.read_bytes())
     graph = model.subgraphs[0]
     names = [operator_name(code) for code in model.operatorCodes]
     for index, is_input in [(index, True) for index in graph.inputs] + [(index, False) for index in graph.outputs]:

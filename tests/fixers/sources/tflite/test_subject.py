@@ -94,7 +94,8 @@ def test_a_custom_operator_is_named_and_a_cut_before_it_is_verified(path, fixed,
     write(build(unary("EXP", "MyFilter")), path)
     for target in ("litert", "ort"):
         failure = fixed(path, target, "failed").manifest["failure"]
-        assert "`MyFilter` is a custom operator" in failure["reason"] and "--output 't1'" in failure["advice"]
+        assert "`MyFilter` is a custom operator" in failure["reason"]
+        assert failure["retry"]["options"] == ["--output", "t1"]
         np.testing.assert_allclose(run_script(fixed(path, target, outputs=["t1"]), X)[0], np.exp(X), rtol=1e-6)
 
 

@@ -95,9 +95,6 @@ def unregistered(network: Network) -> Unrepairable | None:
     known = registered_operators() | GraphIndex(network.proto).functions.keys()
     for node in every_node(network.proto):
         if node.op not in known:
-            advice = (
-                "cut the graph around it with --input or --output, or keep it with convert's --custom-ops or "
-                "--allow-custom-ops"
-            )
+            advice = "to keep the operator, use convert with --custom-ops or --allow-custom-ops"
             return Unrepairable(f"TensorFlow has no operator {node.op}", node.name, advice)
     return None

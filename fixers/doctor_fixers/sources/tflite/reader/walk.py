@@ -32,7 +32,6 @@ _BLIND_TO_SCALES = (
     "MINIMUM", "PAD", "RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SPACE_TO_BATCH_ND",
     "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE",
 )  # fmt: skip
-_CUT_ADVICE = "cut the model before it with {}, and do the rest in your own code"
 
 
 @dataclass
@@ -83,7 +82,7 @@ class Scope:
                         self.assign(index, result)
                 except Decline as reason:
                     message = f"this {operation.name} cannot be converted: {reason}"
-                    raise Unrepairable(message, label, self._cut_advice(operation)) from reason
+                    raise Unrepairable(message, label) from reason
 
     def feed(self, index: int, value: Value) -> None:
         """`value` is of the tensor's own type."""
@@ -149,14 +148,7 @@ class Scope:
             reason = f"`{name}` is a custom operator: the file has its name, but not what it computes"
         else:
             reason = f"the builtin {name} has no translation here"
-        return Unrepairable(reason, label, self._cut_advice(operation))
-
-    def _cut_advice(self, operation: Operation) -> str:
-        computed = {index for raw in self.subgraph.operators for index in listed(raw.outputs)}
-        names = [text(self.tensors[index].name) for index in operation.inputs if index in computed]
-        if self.depth or not names:
-            return ""
-        return _CUT_ADVICE.format(" ".join(f"--output '{name}'" for name in names))
+        return Unrepairable(reason, label)
 
 
 def _named(value: Value, tensor: Any) -> Value:
