@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from doctor.formats.source import Link
 
-WIDTH, HEIGHT, _GAP = 168, 44, 22
+WIDTH, HEIGHT, _GAP = 168, 40, 14
 _MOST_IN_ROW, _MOST_ROWS = 3, 9
 
 

@@ -173,8 +173,9 @@ def _finding(finding: Finding) -> Entry:
 
 
 def _drawn(entries: list[Entry], before: Sequence[Link], after: Sequence[Link] = ()) -> list[Entry]:
-    for entry in [entry for entry in entries if entry.nodes][:_MOST_DRAWN]:
-        name = entry.nodes[0]
+    # A node that several repairs changed is drawn once, under the last of them.
+    by_node = {entry.nodes[0]: entry for entry in entries if entry.nodes}
+    for name, entry in list(by_node.items())[:_MOST_DRAWN]:
         entry.before = drawing.draw_around(before, name)
         if after and entry.before:
             # Where the node is gone, show the place where it was.
