@@ -26,14 +26,15 @@ def run(names: list[str], verdicts: Verdicts, record: Path | None) -> None:
         known = verdicts.setdefault(name, {})
         return [target for target in TARGETS if target not in known or known[target][0] != "match"]
 
-    names = list(filter(open_targets, names))
+    # Tests that have no verdict yet go first, so a run that was interrupted carries on.
+    names = sorted(filter(open_targets, names), key=lambda name: bool(verdicts[name]))
     for start in range(0, len(names), _CASES_PER_SESSION):
         with Session() as session, Workbench(session) as workbench:
             for name in names[start : start + _CASES_PER_SESSION]:
                 for target, verdict in conform(workbench, name, open_targets(name)).items():
                     verdicts[name][target] = astuple(verdict)
-        if record:
-            record.write_text(json.dumps(verdicts, indent=1))
+                if record:
+                    record.write_text(json.dumps(verdicts))
 
 
 def main() -> int:

@@ -6,8 +6,6 @@ It prints each model that is not right on every target, and exits with 1 if ther
 import argparse
 from collections import Counter
 
-import onnx
-
 from doctor.runtimes.session import Session
 from fixtures.differential import try_seed
 from fixtures.random_models import random_model
@@ -25,7 +23,7 @@ def main() -> int:
             verdicts = try_seed(workbench, seed)
             kinds.update(verdict.kind for verdict in verdicts.values())
             if misses := {target: verdict for target, verdict in verdicts.items() if verdict.kind != "match"}:
-                nodes = "; ".join(map(onnx.helper.printable_node, random_model(seed).graph.node))
+                nodes = " ".join(node.op_type for node in random_model(seed).graph.node)
                 print(f"seed {seed}: {nodes}")
                 for target, verdict in misses.items():
                     print(f"  {target}: {verdict.kind} {verdict.detail}", flush=True)

@@ -227,7 +227,7 @@ class Node:
 
 
 # Whether a runtime takes these depends on the values of their float constants too.
-_VALUE_SENSITIVE = {"Pow", "Resize", "Clip", "Pad", "Where", "Range", "OneHot", "NonMaxSuppression"}
+_VALUE_SENSITIVE = {"Max", "Min", "Pow", "Resize", "Clip", "Pad", "Where", "Range", "OneHot", "NonMaxSuppression"}
 
 
 def _describe(value: Value, node: Node) -> tuple[Any, ...]:

@@ -30,7 +30,7 @@ def _rows(node: Node) -> Value:
     return reshape(moved, [node.output.size, math.prod(source.dims[axis] for axis in axes)])
 
 
-@lowering("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare", stage=Stage.RESHAPE)
+@lowering("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare")
 def reduce_by_sum(node: Node) -> Results:
     """A reduction from ReduceSum."""
     x = node[0]

@@ -1,4 +1,4 @@
-"""GridSample, its grid, and DeformConv: interpolation at computed positions, as Gather and weights."""
+"""GridSample, its grid, DeformConv and RoiAlign: interpolation at computed positions, as Gather and weights."""
 
 import functools
 import itertools
@@ -12,10 +12,12 @@ from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.lowerings.gathers import strides_of
 from doctor_fixers.onnx.shaping import (
     LARGEST_WHOLE,
+    as_float,
     exact_cast,
     indicator,
     item,
     move_axis,
+    part,
     per_channel,
     require,
     reshape,
@@ -106,6 +108,40 @@ def deformable_convolution(node: Node) -> Results:
     columns = reshape(move_axis(samples, 2, 1), [batch, groups, channels // groups * taps, -1])
     result = reshape(reshape(node[1], [groups, filters // groups, -1]) @ columns, [batch, filters, *out])
     return result + per_channel(node[3], result.rank) if node.input(3) else result
+
+
+def _bin_positions(node: Node, axis: int, bins: int, per_bin: int) -> tuple[Value, Value]:
+    """Along the picture's axis 2 or 3: where each region is sampled, and 1 for the samples that count."""
+    is_centred = node.attr("coordinate_transformation_mode") == "half_pixel"
+    corners = node[1] * node.attr("spatial_scale") - 0.5 * is_centred
+    column, length = 3 - axis, node[0].dim(axis)
+    start, end = part(corners, 1, column, column + 1), part(corners, 1, column + 2, column + 3)
+    extent = end - start if is_centred else op.Max(end - start, 1)
+    positions = start + extent * ((np.arange(bins * per_bin)[None] + 0.5) / (bins * per_bin))
+    # Up to one pixel outside the picture, a sample takes the value of the border. Further out it is zero.
+    counts = 1 - indicator(op.Less(positions, -1)) - indicator(op.Greater(positions, length))
+    return op.Clip(positions, 0, length - 1), counts
+
+
+@lowering("RoiAlign")
+def region_means(node: Node) -> Results:
+    """RoiAlign as interpolation at a fixed number of places in each bin."""
+    per_bin, rows, columns = map(node.attr, ("sampling_ratio", "output_height", "output_width"))
+    require(node.attr("mode") == "avg" and node[0].dtype == np.float32)
+    require(per_bin > 0, "its number of samples depends on the data")
+    _, channels, height, width = node[0].dims
+    ys, y_counts = _bin_positions(node, 2, rows, per_bin)
+    xs, x_counts = _bin_positions(node, 3, columns, per_bin)
+    # The pictures are stacked into one tall picture.
+    tall = reshape(move_axis(node[0], 0, 1), [1, channels, -1, width])
+    ys = ys + as_float(reshape(node[2], [-1, 1])) * height
+    down, across = [-1, rows * per_bin, 1], [-1, 1, columns * per_bin]
+    counts = reshape(y_counts, down) * reshape(x_counts, across)
+    positions = [reshape(reshape(ys, down) * counts, [1, -1]), reshape(reshape(xs, across) * counts, [1, -1])]
+    samples = sample(tall, positions, "linear", "border") * reshape(counts, [1, -1, 1])
+    row_means = op.ReduceMean(reshape(samples, [-1, per_bin, channels]), [1])
+    means = op.ReduceMean(reshape(row_means, [-1, per_bin, columns * channels]), [1])
+    return move_axis(reshape(means, [-1, rows, columns, channels]), 3, 1)
 
 
 @lowering("AffineGrid")

@@ -9,6 +9,7 @@ from doctor_fixers.onnx.graph import Decline, Node, Value, constant
 from doctor_fixers.onnx.simplify.movement import slice_ranges
 
 _MOST_AXES = 16
+_LARGEST_IDENTITY = 2**22
 
 
 def _entries(value: Value) -> list[int | None]:
@@ -32,6 +33,14 @@ def shape(node: Node) -> Results:
 @simplifier("Size")
 def size(node: Node) -> Results:
     return constant(node[0].size, np.int64)
+
+
+@simplifier("EyeLike")
+def identity_matrix(node: Node) -> Results:
+    rows, columns = node[0].dim(0), node[0].dim(1)
+    if rows * columns > _LARGEST_IDENTITY:
+        return None
+    return constant(np.eye(rows, columns, node.attr("k")), node.output.dtype)
 
 
 @simplifier("Cast", "Reshape", "Squeeze", "Unsqueeze")
