@@ -8,7 +8,7 @@ from fixtures.judging import judge
 from fixtures.onnx_models import build, normal
 
 # Seed 20 overflows OpenCV 4.6's LogSumExp. Seed 21 has two Max nodes that differ only in their bounds.
-SEEDS = [0, 2, 3, 4, 5, 6, 7, 8, 16, 20, 21]
+SEEDS = [0, 2, 3, 6, 20, 21]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

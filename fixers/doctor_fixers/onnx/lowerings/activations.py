@@ -115,9 +115,7 @@ def bound_away_from_zero(node: Node) -> Results:
     return op.Relu(x - bound) + bound if node.op == "Max" else bound - op.Relu(bound - x)
 
 
-@lowering(
-    "Max", "Min", limit="a value far beyond the bound of a Max or Min leaves its own rounding error in the result"
-)
+@lowering("Max", "Min", limit="Max or Min is inexact for a value far beyond its bound, and NaN for an infinite one")
 def bound_by_relu(node: Node) -> Results:
     """Max or Min from Relu."""
     x, bound = _value_and_bound(node)

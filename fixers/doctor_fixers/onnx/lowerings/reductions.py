@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, make, op
-from doctor_fixers.onnx.graph import Node, Value
+from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import Stage, lowering
-from doctor_fixers.onnx.shaping import REDUCTIONS, affordable, along, part, require, reshape
+from doctor_fixers.onnx.shaping import REDUCTIONS, affordable, along, part, per_channel, require, reshape
 
 # The shape of the node's output already says what these do.
 _IN_THE_SHAPE = ["keepdims", "noop_with_empty_axes"]
@@ -116,3 +116,23 @@ def running_total_by_doubling(node: Node) -> Results:
     for step in range((length - 1).bit_length()):
         value = value * shifted(value, 2**step) if neutral else value + shifted(value, 2**step)
     return value
+
+
+def running_log_sum_of(value: Value, axis: int, is_reversed: bool) -> Value:
+    size = value.dim(axis)
+    places = np.arange(size)
+    for distance in (2**power for power in range((size - 1).bit_length())):
+        others = places + distance if is_reversed else places - distance
+        other = op.Gather(value, others.clip(0, size - 1), axis=axis)
+        # Two masked scores are both -inf, and their difference is NaN.
+        gap = op.Where(op.Equal(value, other), 0, op.Abs(value - other))
+        both = op.Max(value, other) + op.Softplus(-gap)
+        exists = per_channel(constant((others >= 0) & (others < size)), value.rank, axis)
+        value = op.Where(exists, both, value)
+    return value
+
+
+@lowering("LogCumSumExp")
+def log_sum_by_doubling(node: Node) -> Results:
+    """LogCumSumExp by combining each element with the one 1, 2, 4 and so on before it."""
+    return running_log_sum_of(node[0], node.attr("axis") % node[0].rank, is_reversed=False)

@@ -8,7 +8,8 @@ from doctor_fixers.onnx.build import Results, make, op
 from doctor_fixers.onnx.domains import TENSORFLOW
 from doctor_fixers.onnx.graph import Node, Value, constant
 from doctor_fixers.onnx.lowering import lowering
-from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, indicator, item, per_channel, require, reshape
+from doctor_fixers.onnx.lowerings.reductions import running_log_sum_of
+from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, indicator, item, require, reshape
 
 _REDUCTIONS = {
     "UnsortedSegmentMax": "max",
@@ -135,18 +136,7 @@ def round_to_steps(node: Node) -> Results:
 def running_log_sum(node: Node) -> Results:
     """CumulativeLogsumexp by combining each element with the one 1, 2, 4 and so on before it."""
     require(not node.attr("exclusive"), "it is exclusive")
-    [axis], value = node[1].ints, node[0]
-    size, is_reversed = value.dim(axis), node.attr("reverse")
-    places = np.arange(size)
-    for distance in (2**power for power in range((size - 1).bit_length())):
-        others = places + distance if is_reversed else places - distance
-        other = op.Gather(value, others.clip(0, size - 1), axis=axis)
-        # Two masked scores are both -inf, and their difference is NaN.
-        gap = op.Where(op.Equal(value, other), 0, op.Abs(value - other))
-        both = op.Max(value, other) + op.Softplus(-gap)
-        exists = per_channel(constant((others >= 0) & (others < size)), value.rank, axis)
-        value = op.Where(exists, both, value)
-    return value
+    return running_log_sum_of(node[0], node[1].ints[0], node.attr("reverse"))
 
 
 @lowering("InTopK", "InTopKV2", domain=TENSORFLOW)

@@ -24,6 +24,10 @@ CASES = [
         for back in (0, 1)
         for x in (EDGES, WHOLE)
     ),
+    *(
+        case("y = LogCumSumExp<axis=-1>(x)", 29, x=x, expected=[np.logaddexp.accumulate(x, -1)])
+        for x in (EDGES, MASKED)
+    ),
     case("y = CumProd<reverse=1>(x, a)", 26, x=EDGES, a=1),
 ]
 
