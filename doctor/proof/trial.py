@@ -19,7 +19,7 @@ from doctor.targets import Target
 
 __all__ = ["Attempts", "Culprit", "Outcome", "Trial"]
 _LONGEST_NOTE = 400
-_MOST_HARD_INPUTS = 4
+_MOST_HARD_INPUTS, _FEW_RUNS = 4, 10
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,9 @@ class Trial:
 
     def learn_hard_inputs(self, feeds: Sequence[Arrays]) -> None:
         fresh = [feed for feed in feeds if not any(feed is known for known in self.hard_inputs)]
-        self.hard_inputs = [*self.hard_inputs, *fresh][:_MOST_HARD_INPUTS]
+        # The search runs the whole model on each, and keeps its inner tensors.
+        most = _MOST_HARD_INPUTS if self.evidence.extra_runs > _FEW_RUNS else 1
+        self.hard_inputs = [*self.hard_inputs, *fresh][:most]
 
     def keep_as_fallback(self, is_sound: bool) -> None:
         """With a model to fall back on, the search for a better one gets less time."""
