@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -135,7 +136,10 @@ class Worker:
 def _remove_late(folder: str) -> None:
     """Windows deletes no file that is still mapped, and no folder that a dying worker is in."""
     gc.collect()
-    shutil.rmtree(folder, ignore_errors=True)
+    for pause in (0, 0.1, 0.5):
+        if Path(folder).exists():
+            time.sleep(pause)
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 class Session:

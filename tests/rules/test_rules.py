@@ -146,6 +146,20 @@ CASES = [
     ("CV007", "opencv@4.6", as_graph(graphs.computed_weights), PLAIN),
     ("CV008", "opencv", unary("Relu", "float[1,8,8,3]"), unary("Relu", "float[1,3,8,8]")),
     ("CV009", "opencv@4.14", as_tflite(tflite_models.unary, "ZEROS_LIKE"), as_tflite(tflite_models.unary, "RELU")),
+    *(
+        (
+            "CV022",
+            target,
+            as_tflite(tflite_models.quantised, *form),
+            as_tflite(tflite_models.quantised, form[0], np.float32, np.float32),
+        )
+        for target, *form in (
+            ("opencv@4.14", "CONV_2D", np.uint8, np.uint8),
+            ("opencv@4.14", "CONV_2D", np.float32, np.int8),
+            ("opencv@4.14", "MUL", np.int8, np.int8),
+            ("opencv@5.1", "FULLY_CONNECTED", np.int8, np.int8),
+        )
+    ),
     ("CV010", "opencv@4.14", unary("NonZero"), SOUND),
     ("CV011", "opencv@4.6", as_onnx(classifier("b = Conv(a, k)", k=normal(4, 4, 1, 1))), SOUND),
     (
