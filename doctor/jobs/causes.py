@@ -12,6 +12,12 @@ from doctor.results import Cause
 _RULE_ID = re.compile(r"[A-Za-z]{2,6}\d{3}")
 _MOST_CHARACTERS = 20_000
 _DISCOUNT = 3
+# Lines that healthy runs print too, and that get pasted with an error.
+_ROUTINE = re.compile(
+    r"^.*(?:Could not load dynamic library 'lib(?:cu|nv)|Ignore above cudart|failed call to cuInit"
+    r"|Unable to register cu\w+ factory|Created TensorFlow Lite \w* ?delegate).*\n",
+    re.MULTILINE,
+)
 # Guesses fill the list up to this length.
 _ENOUGH_CAUSES = 3
 # About two words that few causes share. With less in common, a guess would be noise.
@@ -41,6 +47,7 @@ def causes_of(text: str, confirmed: Sequence[str] = ()) -> list[Cause]:
 def _flattened(text: str) -> str:
     """OpenCV starts continuation lines with `>`, Python prints line breaks as `\\n`, and web pages curl quotes."""
     text = re.sub(r"\x1b\[[\d;]*m", "", text[-_MOST_CHARACTERS:])
+    text = _ROUTINE.sub("", text)
     text = re.sub(r"\\'|[\u2018\u2019]", "'", text)
     return " ".join(re.sub(r"(^|\n|\\n)\s*>?", " ", text).split())
 

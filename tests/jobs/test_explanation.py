@@ -187,6 +187,12 @@ def test_every_wording_is_of_a_rule():
     assert {wording.rule for wording in registry.wordings()} <= set(registry.rules())
 
 
+def test_routine_lines_of_a_log_are_no_causes():
+    log = "W dso_loader.cc:59] Could not load dynamic library 'libcudart.so.10'; cannot open shared object file\n"
+    causes = doctor.explain(f"{log}Unsupported model IR version: 10").causes
+    assert [cause.rule for cause in causes if not cause.is_guess] == ["ORT001"]
+
+
 def test_an_unknown_message_gets_guesses():
     result = doctor.explain("tensorflow/lite/kernels/pad.cc:12 something new. Node number 3 (PAD) failed to prepare")
     assert {"LITE006", "LITE021"} <= {cause.rule for cause in result.causes}

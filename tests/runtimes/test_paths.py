@@ -1,9 +1,21 @@
 """What Windows needs of paths, as far as any system can show it. scripts/wine-test runs the real thing."""
 
+import io
+import tarfile
+
 import pytest
 
 import doctor
+from doctor.errors import UnreadableModel
 from fixtures.onnx_models import classifier, normal
+
+
+@pytest.mark.parametrize("name", ["..\\model.onnx", "C:model.onnx", "/model.onnx", "a/../../model.onnx"])
+def test_no_member_of_a_tar_leaves_its_folder(name, tmp_path):
+    with tarfile.open(path := tmp_path / "model.tar.gz", "w:gz") as tar:
+        tar.addfile(tarfile.TarInfo(name), io.BytesIO())
+    with pytest.raises(UnreadableModel, match="outside the archive"):
+        doctor.inspect(path)
 
 
 @pytest.mark.parametrize("target", ["opencv", "litert"])
