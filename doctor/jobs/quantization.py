@@ -1,16 +1,17 @@
 """What `quantize` is asked for, and the loss that it is held to."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from doctor.errors import UsageError
-from doctor.proof.magnitudes import channel_peaks, giants
+from doctor.proof.magnitudes import LEAST_PER_CHANNEL, channel_peaks, giants
 
 DEFAULT_TOLERANCES = {"float16": 0.01, "dynamic": 0.1, "int8": 0.1, "int16x8": 0.05}
 _MOST_CHANNELS = 4096
+_FLOOR = 1e-6
 # Two classes this close, as a share of the range of the scores, change places at any rounding.
 _NEAR_TIE = 0.05
 
@@ -66,39 +67,44 @@ class Loss:
 
 
 def measure_loss(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> Loss:
-    """One output over several samples. Scores beside pixel coordinates are judged apart, so neither hides the other."""
+    """One output over several samples. Masks, and scores beside pixel coordinates, are judged apart from the rest."""
     if any(a.size != b.size for a, b in zip(got, want, strict=True)):
         return Loss({"all": math.inf})
-    pairs = [(a.reshape(b.shape), b) for a, b in zip(got, want, strict=True)]
-    if want[0].dtype.kind != "f":
-        return Loss({"all": float(np.mean(np.concatenate([np.ravel(a != b) for a, b in pairs])))})
-    # A mask would set the scale, and the range of a near tie. It is held against itself, and then taken out.
-    marks = [giants(b) for b in want]
-    masked = [np.concatenate([pair[side][mark] for pair, mark in zip(pairs, marks, strict=True)]) for side in (0, 1)]
-    chosen = [a.argmax(axis=-1) for a, _ in pairs] if want[0].ndim == 2 and want[0].shape[1] else []
-    pairs = [(np.where(mark, 0, a), np.where(mark, 0, b)) for (a, b), mark in zip(pairs, marks, strict=True)]
-    groups = {"all": _relative(*(np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1)))}
-    if masked[1].size:
-        is_same = masked[0] == masked[1]
-        groups["masks"] = _relative(np.where(is_same, 1, masked[0]), np.where(is_same, 1, masked[1]))
-    for axis in {1, want[0].ndim - 1} if want[0].ndim > 1 else ():
-        if len({b.shape[axis] for b in want}) == 1 and 1 < (count := want[0].shape[axis]) <= _MOST_CHANNELS:
-            a, b = (
-                np.concatenate([np.moveaxis(pair[side], axis, -1).reshape(-1, count) for pair in pairs])
-                for side in (0, 1)
-            )
-            kinds = _kinds(b)
-            for kind in np.unique(kinds) if len(set(kinds)) > 1 else ():
-                channels = np.flatnonzero(kinds == kind)
-                groups[f"{len(channels)} channels from {channels[0]} on axis {axis}"] = _relative(
-                    a[:, channels], b[:, channels]
-                )
-    if want[0].ndim != 2 or want[0].shape[1] < 2 or len({b.shape[1] for b in want}) > 1:
+    got = [a.reshape(b.shape) for a, b in zip(got, want, strict=True)]
+    ours, theirs = _joined(got), _joined(want)
+    if theirs.dtype.kind != "f":
+        return Loss({"all": float(np.mean(ours != theirs))})
+    marks = [giants(array) for array in want]
+    unmasked = [[np.where(mark, 0, array) for array, mark in zip(side, marks, strict=True)] for side in (got, want)]
+    groups = {"all": _relative(*map(_joined, unmasked))} | dict(_channel_groups(*unmasked))
+    if (is_mask := _joined(marks)).any():
+        # Equal infinities have no difference to measure.
+        groups["masks"] = _relative(*(np.where(ours == theirs, 1, side)[is_mask] for side in (ours, theirs)))
+    if want[0].ndim != 2 or want[0].shape[1] < 2 or len({array.shape[1] for array in want}) > 1:
         return Loss(groups)
-    scores = np.concatenate(want)
-    real = np.ma.array(scores, mask=np.concatenate(marks))
-    behind = scores.max(axis=1) - scores[np.arange(len(scores)), np.concatenate(chosen)]
-    return Loss(groups, float(np.mean(behind == 0)), float(np.mean(behind > _NEAR_TIE * real.ptp(axis=1).filled(0))))
+    chosen, scores = np.concatenate(got).argmax(axis=1), np.concatenate(want)
+    behind = scores.max(axis=1) - scores[np.arange(len(scores)), chosen]
+    ranges = np.ma.array(scores, mask=np.concatenate(marks)).ptp(axis=1).filled(0)
+    return Loss(groups, float(np.mean(behind == 0)), float(np.mean(behind > _NEAR_TIE * ranges)))
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([array.ravel() for array in arrays])
+
+
+def _channel_groups(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> Iterator[tuple[str, float]]:
+    for axis in {1, want[0].ndim - 1} if want[0].ndim > 1 else ():
+        count = want[0].shape[axis]
+        if any(array.shape[axis] != count for array in want) or not 1 < count <= _MOST_CHANNELS:
+            continue
+        ours, theirs = (_joined([np.moveaxis(a, axis, -1) for a in side]).reshape(-1, count) for side in (got, want))
+        kinds = _kinds(theirs)
+        # Over a few values, a channel may be near zero by chance.
+        floor = 1 if len(theirs) < LEAST_PER_CHANNEL else _FLOOR
+        for kind in np.unique(kinds) if len(set(kinds)) > 1 else ():
+            channels = np.flatnonzero(kinds == kind)
+            name = f"{len(channels)} channels from {channels[0]} on axis {axis}"
+            yield name, _relative(ours[:, channels], theirs[:, channels], floor)
 
 
 def _kinds(columns: np.ndarray) -> np.ndarray:
@@ -106,9 +112,9 @@ def _kinds(columns: np.ndarray) -> np.ndarray:
     return np.asarray(np.ceil(np.log2(channel_peaks(columns, 1).ravel()) / 3))
 
 
-def _relative(got: np.ndarray, want: np.ndarray) -> float:
+def _relative(got: np.ndarray, want: np.ndarray, floor: float = _FLOOR) -> float:
     with np.errstate(all="ignore"):
         noise, signal = (
             math.sqrt(np.square(values, dtype=np.float64).mean()) if values.size else 0 for values in (got - want, want)
         )
-    return noise / (signal + 1e-6) if math.isfinite(noise + signal) else math.inf
+    return noise / max(signal, floor) if math.isfinite(noise + signal) else math.inf

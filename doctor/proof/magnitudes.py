@@ -12,7 +12,7 @@ _LEAST_GIANT = 1e3
 # Giants stand this many powers of two clear of every smaller value.
 _GAP = 4
 # With fewer values, a channel may lie between 0 and 1 by chance.
-_LEAST_SHARES = 8
+LEAST_PER_CHANNEL = 8
 
 
 def giants(values: np.ndarray) -> np.ndarray:
@@ -56,7 +56,7 @@ def scale_of(want: np.ndarray) -> np.ndarray | float:
 def _hold_shares(values: np.ndarray, axis: int) -> np.ndarray | bool:
     """Channels of probabilities, as beside pixel coordinates. Unlike a dead ReLU's, they are not mostly zero."""
     count, others = values.size // values.shape[axis], other_axes(values, axis)
-    if count < _LEAST_SHARES:
+    if count < LEAST_PER_CHANNEL:
         return False
     within = (values.min(axis=others, keepdims=True) >= 0) & (values.max(axis=others, keepdims=True) <= 1)
     return np.asarray(within.any() and within & (2 * np.count_nonzero(values, axis=others, keepdims=True) > count))

@@ -32,7 +32,9 @@ def audit(trial: Trial, candidate: Candidate) -> list[Flaw]:
         return []
     view = source.view(Hints())
     nodes = [node for node in view.model.graph.node if node.output and node.output[0] not in view.constants_and_sizes]
-    return [*_suspects(trial, candidate, source, view, nodes), *_delicate_nodes(trial, source, view, nodes)]
+    # Inside a quantised model, rounding alone can be as large as a fault. Its layers are checked in another way.
+    suspects = [] if trial.evidence.is_measured else _suspects(trial, candidate, source, view, nodes)
+    return [*suspects, *_delicate_nodes(trial, source, view, nodes)]
 
 
 def _errors(trial: Trial, candidate: Candidate, feeds: list[Arrays]) -> dict[str, float]:
