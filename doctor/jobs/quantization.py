@@ -76,7 +76,7 @@ def measure_loss(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> Loss:
         return Loss({"all": float(np.mean(ours != theirs))})
     marks = [giants(array) for array in want]
     unmasked = [[np.where(mark, 0, array) for array, mark in zip(side, marks, strict=True)] for side in (got, want)]
-    groups = {"all": _relative(*map(_joined, unmasked))} | dict(_channel_groups(*unmasked))
+    groups = {"all": _relative(_joined(unmasked[0]), _joined(unmasked[1]))} | dict(_channel_groups(*unmasked))
     if (is_mask := _joined(marks)).any():
         # Equal infinities have no difference to measure.
         groups["masks"] = _relative(*(np.where(ours == theirs, 1, side)[is_mask] for side in (ours, theirs)))
@@ -99,12 +99,12 @@ def _channel_groups(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> It
             continue
         ours, theirs = (_joined([np.moveaxis(a, axis, -1) for a in side]).reshape(-1, count) for side in (got, want))
         kinds = _kinds(theirs)
-        # Over a few values, a channel may be near zero by chance.
-        floor = 1 if len(theirs) < LEAST_PER_CHANNEL else _FLOOR
         for kind in np.unique(kinds) if len(set(kinds)) > 1 else ():
             channels = np.flatnonzero(kinds == kind)
-            name = f"{len(channels)} channels from {channels[0]} on axis {axis}"
-            yield name, _relative(ours[:, channels], theirs[:, channels], floor)
+            # Over a few values a channel may be small by chance, so then only probabilities stand apart.
+            if len(theirs) >= LEAST_PER_CHANNEL or (kind == 0 and theirs[:, channels].min() >= 0):
+                name = f"{len(channels)} channels from {channels[0]} on axis {axis}"
+                yield name, _relative(ours[:, channels], theirs[:, channels])
 
 
 def _kinds(columns: np.ndarray) -> np.ndarray:
@@ -112,9 +112,9 @@ def _kinds(columns: np.ndarray) -> np.ndarray:
     return np.asarray(np.ceil(np.log2(channel_peaks(columns, 1).ravel()) / 3))
 
 
-def _relative(got: np.ndarray, want: np.ndarray, floor: float = _FLOOR) -> float:
+def _relative(got: np.ndarray, want: np.ndarray) -> float:
     with np.errstate(all="ignore"):
         noise, signal = (
             math.sqrt(np.square(values, dtype=np.float64).mean()) if values.size else 0 for values in (got - want, want)
         )
-    return noise / max(signal, floor) if math.isfinite(noise + signal) else math.inf
+    return noise / (signal + _FLOOR) if math.isfinite(noise + signal) else math.inf
