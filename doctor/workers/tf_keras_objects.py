@@ -187,7 +187,7 @@ class Objects:
             self.custom[name] = getattr(tf.nn, usual)
         elif not is_users and inspect.isclass(getattr(self._keras.layers, name, None)):
             return name
-        elif isinstance(stored, dict):
+        elif isinstance(stored, dict) and self._keras.__name__ == "keras":
             return stored
         else:
             self.custom[name] = self._from_user(name, layer)
