@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from doctor.errors import RuntimeFailure
+from doctor.errors import RuntimeFailure, Unrepairable
 from doctor.formats.graphdef.graph import GraphIndex, const_array, data_inputs, node_of, tensor
 from doctor.formats.tensorflow import TensorFlowSource
 from doctor.hints import Hints
@@ -42,6 +42,9 @@ class TensorFlowSubject(Subject):
         self.guesses = [guess for guess in (source.signature_guess, self._view.output_guess) if guess]
         self.inputs = list(map(self._described, self._view.input_ports))
         self.outputs = self._view.output_ports
+        for port in (*self.inputs, *self.outputs):
+            if port.dtype in ("resource", "variant"):
+                raise Unrepairable(f"`{port.name}` is a {port.dtype} handle, which cannot be fed or fetched")
         self._cut, steps = cut(self._view, self.inputs)
         tables = read_tables(self._view.graph, self._cut, source.path, source.checkpoint, self._worker)
         self._cut = fill_tables(self._cut, tables)
