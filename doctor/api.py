@@ -19,7 +19,7 @@ from doctor.proof.goal import Goal
 from doctor.results import Baseline, CheckResult, Comparison, Explanation, FixResult, Summary
 from doctor.runtimes.environments import is_at_hand
 from doctor.runtimes.session import Session
-from doctor.targets import Target, parse_targets
+from doctor.targets import Target, can_be_named, parse_targets
 
 PathLike = Path | str
 Progress = Callable[[str], None] | None
@@ -221,7 +221,8 @@ def baseline(
 
     with Session() as session:
         source, hints = open_model(model, options, session)
-        return baseline_of(source, hints, parse_targets(targets, python), session)
+        named = [target for label in filter(can_be_named, targets) for target in parse_targets(label, python)]
+        return baseline_of(source, hints, named, session)
 
 
 def open_model(model: Any, options: HintOptions, session: Session, warm: Sequence[Target] = ()) -> tuple[Source, Hints]:

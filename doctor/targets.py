@@ -87,6 +87,11 @@ def target_of(runtime: Runtime, label: str = "", series: str = "", release: str 
     return Target(target.label, runtime.name, series, fitting[-1])
 
 
+def can_be_named(label: str) -> bool:
+    """Not so the runtime that `convert --to pb` is verified in."""
+    return label.lower().partition("@")[0] in known_releases()
+
+
 def parse_target(label: str, python: Path | None = None) -> Target:
     series, at, release = label.lower().partition("@")
     names = known_releases()

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from doctor.report.text import command
+from doctor.targets import can_be_named
 
 
 def next_steps(manifest: Mapping[str, Any], words: Sequence[str] = ()) -> list[tuple[str, str]]:
@@ -11,7 +12,8 @@ def next_steps(manifest: Mapping[str, Any], words: Sequence[str] = ()) -> list[t
     failure, steps = manifest["failure"], []
     if retry := failure.get("retry"):
         options = retry["options"]
-        line = command(*_without(words, options[0]), *options, "--target", manifest["target"])
+        target = ["--target", manifest["target"]] if can_be_named(manifest["target"]) else []
+        line = command(*_without(words, options[0]), *options, *target)
         steps.append((line, f"This {retry['effect']}. It was tried, and gives `{retry['status']}`."))
     if later := failure.get("later_release"):
         steps.append((command(*words, "--target", later), f"The model ran correctly in {later} as it is."))
