@@ -66,6 +66,8 @@ def upgrade(name: str, inputs: Inputs, attrs: dict[str, Any], outputs: Sequence[
             inputs[position] = constant(content, inputs[0].dtype if key in _FLOAT_ATTRIBUTES else np.int64)
     if name == "Split" and len(inputs) == 1:
         attrs["num_outputs"] = len(outputs)
+    elif name == "MeanVarianceNormalization" and opset >= 29:
+        attrs.setdefault("epsilon", newest["epsilon"])
     elif name == "Scatter":
         name = "ScatterElements"
     elif name == "GridSample":
@@ -161,6 +163,9 @@ def downgrade(node: Node, opset: int) -> tuple[str, Inputs, dict[str, Any]]:
         inputs = [node[0], node[1], constant(np.zeros(node.output.dim(1), node[0].dtype))]
     elif name == "Mod" and opset < 28 and node[0].is_float and not node.attr("fmod"):
         raise Decline("before opset 28, Mod on floats keeps the sign of the dividend")
+    elif name == "MeanVarianceNormalization" and opset < 29 and "epsilon" in attrs:
+        # ONNX Runtime's kernel for the older form adds none, and gives NaN for a constant input.
+        raise Decline("before opset 29, MeanVarianceNormalization has no `epsilon`")
     elif name == "GroupNormalization" and opset < 21:
         raise Decline("before opset 21, GroupNormalization has one scale for each group")
     while inputs and inputs[-1] is None and len(inputs) > schema.min_input:

@@ -7,6 +7,7 @@ import pytest
 import doctor
 from doctor_fixers.onnx.load import load
 from doctor_fixers.onnx.save import lowest_opset
+from fixtures.conformance import conform
 from fixtures.onnx_models import build, normal
 
 WEIGHTS = {"p": [0, 2, 0, 1], "s": np.float32([1, 1.7]), "i": [[0, 0, 1]], "u": normal(1, 3)}
@@ -43,3 +44,7 @@ def test_the_hamming_window_keeps_the_coefficients_of_its_opset(opset, alpha):
     assert lowest_opset(computed, 17) == opset
     [window] = load(build("() => (y) { y = HammingWindow(n) }", opset, n=8))[0].outputs
     np.testing.assert_allclose(window.const, alpha - (1 - alpha) * np.cos(np.arange(8) * np.pi / 4), atol=1e-6)
+
+
+def test_a_constant_input_is_normalised_to_zeros(workbench):
+    assert conform(workbench, "mvn_zero_variance", ["ort@1.16"])["ort@1.16"].kind == "match"
