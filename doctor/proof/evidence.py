@@ -176,6 +176,8 @@ class Evidence:
                 shape = show_shape(known[port.name])
                 raise UsageError(f"--input gives the shape {shape}, but the model takes `{port}`")
         known |= {name: rows.shape for name, rows in self._data.items()}
+        if handles := [port for port in ports if port.dtype in ("resource", "variant")]:
+            raise Unrepairable(f"this input is a {handles[0].dtype}, which no array can feed", handles[0].name)
         guesses = list(guess_shapes(ports, known))
         for port in ports:
             if (

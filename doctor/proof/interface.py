@@ -7,15 +7,17 @@ from typing import Any
 from doctor.ports import Arrays, Dims
 from doctor.proof.batch import Batch
 from doctor.proof.candidate import Candidate
-from doctor.proof.evidence import Evidence
+from doctor.proof.trial import Trial
 
 
-def interface_of(evidence: Evidence, candidate: Candidate, resized: Sequence[Batch]) -> dict[str, Any]:
+def interface_of(trial: Trial, candidate: Candidate, resized: Sequence[Batch]) -> dict[str, Any]:
     """The manifest's entries. An input's size is free where it differs in `resized`."""
+    evidence = trial.evidence
     feeds = [*evidence.search.feeds[:1], *(feed for batch in resized for feed in batch.feeds)]
     expected = [outputs for batch in (evidence.search, evidence.proof(0), *resized) for outputs in batch.expected]
     expected += [outputs for _, outputs in evidence.edges]
-    fixed = evidence.subject.fixed_sizes(evidence.shapes)
+    # In such a runtime no size follows the data, and only a known shape can restore an output's axes.
+    fixed = {} if trial.target.is_float_only else evidence.subject.fixed_sizes(evidence.shapes)
     sequences = {port.name for port in evidence.subject.outputs if port.is_sequence}
     inputs = [port.to_json() | _described(port.source, feeds) for port in candidate.inputs]
     for entry in (entry for entry in inputs if entry["source"] in candidate.settings):

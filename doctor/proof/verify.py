@@ -67,7 +67,7 @@ class Verifier:
         trial, evidence = self._trial, self._evidence
         trial.session.progress(f"{trial.target.label}: verifying")
         resized = {} if candidate.pinned else evidence.sizes
-        interface = interface_of(evidence, candidate, list(resized.values()))
+        interface = interface_of(trial, candidate, list(resized.values()))
         with Script(trial, candidate, interface) as script:
             proof = self._at_first_size(candidate, script)
             is_run = proof.outcome.verdict == "works"
@@ -171,12 +171,12 @@ class Verifier:
     def _narrowed(self, candidate: Candidate) -> dict[str, Any]:
         """The interface of a model that fails at some size: with only its batch free if that works, or else none."""
         resized = self._evidence.batch_sizes
-        interface = interface_of(self._evidence, candidate, list(resized.values()))
+        interface = interface_of(self._trial, candidate, list(resized.values()))
         if resized:
             with Script(self._trial, candidate, interface) as script:
                 if not self._at_other_sizes(script, resized):
                     return interface
-        return interface_of(self._evidence, candidate, [])
+        return interface_of(self._trial, candidate, [])
 
     def _with_inner_evidence(self, candidate: Candidate, proof: Proof) -> Proof:
         """What the outputs cannot show: nodes that no input pushed far enough, and a wrong layer under the noise."""

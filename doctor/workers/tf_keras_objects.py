@@ -106,9 +106,19 @@ class Objects:
         elif kind in self._optimised:
             self._point_at(entry, kind, self._optimised[kind])
         elif self._own_class(entry):
+            if self._keras.__name__ == "tf_keras":
+                self._name_activations(settings, layer)
             self._adapt(entry, self._own_class(entry), layer)
         else:
             self._point_at(entry, kind, self._from_user(entry.get("registered_name") or kind, layer))
+
+    def _name_activations(self, settings: Any, layer: str) -> None:
+        """Keras 2 can write the user's activation to an .h5 file as a table, but reads only a name from one."""
+        for key in ("activation", "recurrent_activation") if isinstance(settings, dict) else ():
+            stored = settings.get(key)
+            if isinstance(stored, dict) and stored.get("class_name") == "function" and stored["config"] in self._code:
+                settings[key] = name = stored["config"]
+                self.custom[name] = self._from_user(name, layer)
 
     def _point_at(self, entry: dict[str, Any], name: str, code: Any) -> None:
         """With no module to import, Keras can only take the object that it is given."""

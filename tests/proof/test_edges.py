@@ -99,7 +99,7 @@ def test_ok_states_its_limits(saved, fixed):
 
 def test_a_wrong_node_that_the_outputs_hide_is_found(saved, fixed):
     """OpenCV 4 does not flatten for an old Softmax. Summed over everything, the fault is too small to show."""
-    text = "(float[1,3,4,4] x) => (y) { s = Softmax(x) t = Mul(s, tiny) y = Add(x, t) }"
+    text = "(float[1,3,4,4] x) => (y) { s = Softmax(x) t = Mul(s, tiny) u = Exp(x) y = Add(u, t) }"
     path = saved(build(text, 11, tiny=np.float32(1e-5)))
     [check] = doctor.check(path, ["opencv@4.6"]).targets
     assert check.verdict == "broken" and "which the outputs hide" in check.observed

@@ -115,5 +115,5 @@ def test_a_ranked_list_with_one_wrong_row_on_every_input_is_repaired(saved, fixe
         only_last=only_last,
     )
     [check] = doctor.check(saved(model), ["opencv@4.6"]).targets
-    assert check.verdict == "unverified" and "ranked rows differ" in check.observed
+    assert check.verdict == "broken" and "wrong numbers" in check.observed
     assert fixed(saved(model), "opencv@4.6").manifest["verification"]["errors"]["rows"] < 1e-6

@@ -31,7 +31,9 @@ def edge_feeds(operands: Mapping[Key, tuple[Shape, Any]], most: int = 20) -> lis
     """For operands of these shapes and types. Small ones need several feeds to meet every value."""
     rng, size = np.random.default_rng(0), max(math.prod(shape) for shape, _ in operands.values())
     count = min(math.ceil(_LEAST_VALUES / max(size, 1)), most)
-    return [{key: _edge_values(*form, rng) for key, form in operands.items()} for _ in range(count)]
+    # Drawn in one go, so that the feeds together hold every value.
+    drawn = {key: _edge_values((count, *shape), dtype, rng) for key, (shape, dtype) in operands.items()}
+    return [{key: values[turn, ...] for key, values in drawn.items()} for turn in range(count)]
 
 
 def _edge_values(shape: Shape, dtype: Any, rng: np.random.Generator) -> np.ndarray:

@@ -118,7 +118,7 @@ class _Job:
         self.layers: list[Layer] = []
         for candidate, kept in [(convert_aware_graph(trial, recipe), [])] if recipe.input_stats else self._candidates():
             candidate = annotated(candidate, trial.evidence.subject, is_rewritten=True)
-            interface = interface_of(trial.evidence, candidate, [])
+            interface = interface_of(trial, candidate, [])
             with Script(trial, candidate, interface) as script:
                 measured = _measure(self.trial.evidence.subject, script.run_twice, self.held_back())
             if measured.worst > recipe.allowed_loss:
@@ -137,7 +137,7 @@ class _Job:
         for resized in (*whole, evidence.batch_sizes) if self.float_proof.free_sizes else ():
             # Generated inputs lie outside the calibration, so the user's own rows make up the larger batch.
             batches = [self._of_real_rows(batch) or batch for batch in resized.values()]
-            interface = interface_of(evidence, candidate, batches)
+            interface = interface_of(self.trial, candidate, batches)
             with contextlib.suppress(RuntimeFailure), Script(self.trial, candidate, interface) as script:
                 if all(
                     _measure(evidence.subject, script.run, [batch]).worst <= self.recipe.allowed_loss

@@ -113,7 +113,9 @@ def test_finding_nothing_proves_nothing(tmp_path, fixed):
     path, expected = saved_with_answers(partial(detectors.ssd, threshold=0.9999), tmp_path)
     manifest = fixed(path, "opencv@4.6", "unverified", outputs=detectors.OUTPUTS).manifest
     assert not expected[3] and "--data" in manifest["verification"]["doubt"]
-    assert "no objects" in manifest["text_graph"]["failure"] and "text-graph/model.pb" not in manifest["files"]
+    assert (
+        "nothing to check it on" in manifest["text_graph"]["failure"] and "text-graph/model.pb" not in manifest["files"]
+    )
 
 
 def test_a_faster_rcnn_is_not_called_fixed_where_tensorflow_rounds_at_the_edge(tmp_path):

@@ -24,6 +24,8 @@ PICTURE, SOUND = normal(2, 5, 6, 2), np.sin(np.arange(200, dtype=np.float32) ** 
 # The whole picture, a flipped box, a point, and one that leaves the picture.
 BOXES = np.float32([[0, 0, 1, 1], [0.9, 0.8, 0.1, 0.2], [0.5, 0.4, 0.5, 0.4], [-0.3, 0.5, 0.6, 1.4]])
 CASES = [
+    tensorflow_case("SelectV2", LEFT > 0, LEFT, RIGHT, fed=3),
+    tensorflow_case("Select", np.array([True, False]), normal(2, 3), normal(2, 3, seed=1), fed=3),
     *(tensorflow_case(name, x) for name in UNARY for x in (LEFT, INFINITIES)),
     *(tensorflow_case(name, LEFT, RIGHT, fed=2) for name in BINARY),
     *(tensorflow_case("FloorDiv", WHOLE, np.int64(divisor)) for divisor in (7, -2)),

@@ -43,25 +43,26 @@ def in_opencv_layers(
     predictors = [predictor_of(site, network, trace) for site in sites]
     network, size = _network(network, trace)
     graph = GraphIndex(network.proto)
-    crop = None
+    features = None
     if len(sites) > 1:
         before = graph.upstream(predictors[1].boxes)
         crop = next((node for node in before if node.op == "CropAndResize"), None)
         require(crop is not None, "its second stage does not crop with CropAndResize")
-        crops = after_reshapes(graph, crop)
+        assert crop is not None
+        features, crops = crop.input[0], after_reshapes(graph, crop)
         shape = trace([crops])[crops].shape
         become_placeholder(GraphIndex(network.proto).nodes[node_of(crops)], Port("", "float32", shape))
     layers = [name for each in predictors for name in (*each.boxes, *each.logits)]
-    ends = [*layers, tensor(_RESIZED), *([tensor(crop.input[0])] if crop else [])]
+    ends = [*layers, tensor(_RESIZED), *([tensor(features)] if features else [])]
     sizes = {tensor(node.name): node for node in GraphIndex(network.proto).upstream(ends) if node.op == "Shape"}
     for name, value in trace(sizes).items():
         become_const(sizes[name], value)
     nodes = Nodes(simplified(replace(network, outputs={name: name for name in ends}), session).proto)
     last = _detections(nodes, sites[0], predictors[0], _anchors(nodes, predictors[0], size), graph)
-    if crop:
+    if features:
         proposals = nodes.add("ClipByValue", last, 0.0, 1.0)
         GraphIndex(nodes.proto).nodes[node_of(crops)].name = f"{PREFIX}unused"
-        nodes.add("CropAndResize", crop.input[0], proposals, shape[1:3], name=node_of(crops))
+        nodes.add("CropAndResize", features, proposals, shape[1:3], name=node_of(crops))
         corners = nodes.add("Reshape", nodes.add("Slice", proposals, [0, 0, 0, 3], [-1, -1, -1, 4]), [1, 1, -1])
         variances = np.tile(predictors[1].variances, (1, 1, sites[0].total))
         last = _detections(nodes, sites[1], predictors[1], nodes.joined([corners, variances], 1), graph)

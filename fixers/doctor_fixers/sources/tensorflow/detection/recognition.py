@@ -4,6 +4,7 @@ The Object Detection API writes some sixty nodes for each class, and has changed
 only suggests a stage: it counts once our operator gives what TensorFlow gives.
 """
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,12 +38,13 @@ def find_sites(network: Network, feed: Arrays, session: Session) -> list[Suppres
         return []
     session.progress("reading the detector's suppression")
     try:
-        with contained():
+        with contained(), contextlib.suppress(Decline):
             trace = Tracer(network, feed, session.worker("tensorflow"))
             values = trace(name for scope in found for name in (*scope.inputs, *scope.outputs))
             return [_understood(scope, graph, values, trace, session) for scope in found]
     except Unrepairable:
-        return []
+        pass
+    return []
 
 
 def _understood(scope: Scope, graph: GraphIndex, values: Arrays, trace: Tracer, session: Session) -> SuppressionSite:
