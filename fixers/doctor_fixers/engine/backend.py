@@ -28,6 +28,8 @@ class Backend(ABC):
     control_flow: Literal["keep", "unroll-first", "unroll"] = "unroll"
     # Whether it is worth repairing nodes while the inputs' sizes are open.
     takes_open_sizes = True
+    # Whether a model with open sizes is not even worth writing.
+    needs_fixed_sizes = False
     # Whether every kernel works out its shapes on each call, so that sizes may depend on the data at no cost.
     is_fully_dynamic = False
     has_only_float32 = False

@@ -39,7 +39,7 @@ class TFLiteBackend(Backend):
 
     def objection(self, node: Node) -> str | None:
         try:
-            _as_builtins(rebuild(rebuild(isolate(node)[0], unfused), channels_last))
+            self.fitted(_as_builtins(rebuild(rebuild(isolate(node)[0], unfused), channels_last)))
         except Decline as reason:
             return f"TFLite has no builtin for this {node.name}" if str(reason) == INAPPLICABLE else str(reason)
         return None
@@ -49,23 +49,26 @@ class TFLiteBackend(Backend):
         return super().adapt(rebuild(graph, whole_builtin))
 
     def write(self, graph: Graph, folder: Path) -> str:
-        Writer().save(_finished(graph), output_names(graph), folder / "model.tflite")
+        Writer().save(self._finished(graph), output_names(graph), folder / "model.tflite")
         return "model.tflite"
 
     def write_packed(self, graph: Graph, folder: Path) -> bool:
         if not any(packed_form(value.array) for value in weights_of(graph)):
             return False
-        if packed := with_packed_weights(_finished(graph), unpacked):
+        if packed := with_packed_weights(self._finished(graph), unpacked):
             Writer().save(packed, output_names(graph), folder / "model.tflite")
         return packed is not None
 
     def fed_as(self, value: Value) -> Value:
         return Value(np.float32, value.shape, value.name) if value.is_float and value.dtype != np.float32 else value
 
+    def fitted(self, graph: Graph) -> Graph:
+        """A graph of builtins, in the forms that this runtime's kernels take. It may decline."""
+        return graph
 
-def _finished(graph: Graph) -> Graph:
-    laid_out = sink_transposes(rebuild(rebuild(rebuild(graph, unfused), shortcut), channels_last))
-    return _with_own_outputs(in_integers(fuse(_as_builtins(rebuild(laid_out, transpose_as_reshape)))))
+    def _finished(self, graph: Graph) -> Graph:
+        laid_out = sink_transposes(rebuild(rebuild(rebuild(graph, unfused), shortcut), channels_last))
+        return with_own_outputs(self.fitted(in_integers(fuse(_as_builtins(rebuild(laid_out, transpose_as_reshape))))))
 
 
 def _as_builtins(graph: Graph) -> Graph:
@@ -74,7 +77,7 @@ def _as_builtins(graph: Graph) -> Graph:
     def step(node: Node) -> Results:
         if node.bodies and node.op.startswith(PREFIX):
             bodies = {
-                key: _with_own_outputs(_as_builtins(rebuild(rebuild(body, unfused), channels_last)))
+                key: with_own_outputs(_as_builtins(rebuild(rebuild(body, unfused), channels_last)))
                 for key, body in node.bodies.items()
             }
             return remake(node, **bodies)
@@ -90,7 +93,7 @@ def _as_builtins(graph: Graph) -> Graph:
     raise Decline("its translation does not come to an end")
 
 
-def _with_own_outputs(graph: Graph) -> Graph:
+def with_own_outputs(graph: Graph) -> Graph:
     """Each output needs a tensor of its own, which an operator writes."""
     outputs: list[Value] = []
     for value in graph.outputs:
