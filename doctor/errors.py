@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Literal
 
 INTERNAL_ERROR = "internal error in model-doctor"
+FailureKind = Literal["refused", "partly on the CPU", "crash", "timeout"]
 
 
 class DoctorError(Exception):
@@ -31,11 +32,12 @@ class UnreadableModel(DoctorError):
 
 
 class RuntimeFailure(Exception):
-    """A runtime refused a model, crashed on it or did not answer."""
+    """A runtime refused a model, crashed on it or did not answer. `on_cpu` are nodes that a device left behind."""
 
-    def __init__(self, message: str, kind: Literal["refused", "crash", "timeout"] = "refused") -> None:
+    def __init__(self, message: str, kind: FailureKind = "refused", on_cpu: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.kind = kind
+        self.on_cpu = tuple(on_cpu)
 
 
 class Unrepairable(Exception):

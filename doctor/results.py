@@ -41,6 +41,7 @@ class TargetCheck:
     latency_ms: float | None = None
     limits: tuple[str, ...] = ()
     unreached: tuple[str, ...] = ()
+    notes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:

@@ -84,7 +84,8 @@ def run_script(tmp_path):
         for path, array in zip(paths, arrays, strict=True):
             np.save(path, array)
         python = python_for(parse_target(result.target), print)
-        subprocess.run([python, result.folder / "run.py", *paths, "--save", tmp_path / "outputs.npz"], check=True)
+        command = [python, result.folder / "run.py", *paths, "--save", tmp_path / "outputs.npz"]
+        subprocess.run(command, check=True, env={**os.environ, **parse_target(result.target).home.environment()})
         with np.load(tmp_path / "outputs.npz") as outputs:
             return list(outputs.values())
 

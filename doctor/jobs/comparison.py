@@ -105,7 +105,8 @@ def _compare(first: Source, second: Source, hints: Hints, targets: list[Target |
     agree = max(errors.values()) <= evidence.tolerance and not has_nans
     doubt = doubt_about(evidence, batch.expected, errors) if agree else None
     result = Comparison(a.title, b.title, agree and not doubt, errors, pairs, evidence.tolerance, problem=doubt)
-    result = replace(result, latencies=(a.latency(batch.feeds[0]), b.latency(feeds[0])))
+    if all(target.home.has_true_latency() for target in targets if target):
+        result = replace(result, latencies=(a.latency(batch.feeds[0]), b.latency(feeds[0])))
     if agree and evidence.is_measured and max(errors.values()) > DEFAULT_TOLERANCE:
         return _beneath_the_noise(result, subject, other, b, batch.feeds[0], feeds[0])
     if agree:

@@ -188,7 +188,8 @@ def _run_untouched(target: Target, evidence: Evidence, check: TargetCheck) -> Ta
         findings=tuple(warnings),
         observed=f"it runs, but {proof.doubt}" if proof.doubt else f"it matches {evidence.subject.framework}",
         errors=proof.outcome.errors,
-        latency_ms=proof.outcome.seconds * 1000,
+        latency_ms=proof.outcome.seconds * 1000 if target.home.has_true_latency() else None,
+        notes=target.home.notes(proof.interface),
         limits=tuple(limits_of(trial, candidate, replace(proof, resize_failure=None))),
         unreached=tuple(evidence.unreached),
     )

@@ -15,7 +15,12 @@ NARROWED_FLOAT64 = "float64 is computed in float32: about 7 digits remain"
 
 def doubt_of(proof: Proof) -> str | None:
     """A model that is known to be wrong on inputs that users have is not called right."""
-    return next((flaw.text for flaw in proof.serious_flaws), proof.doubt)
+    return next((flaw.text for flaw in proof.serious_flaws), proof.doubt) or _left_on_cpu(proof)
+
+
+def _left_on_cpu(proof: Proof) -> str | None:
+    nodes = proof.interface.get("on_cpu")
+    return f"it runs only in part on the device, and leaves to the CPU {listed(nodes)}" if nodes else None
 
 
 def limits_of(trial: Trial, candidate: Candidate, proof: Proof) -> list[str]:
@@ -26,7 +31,8 @@ def limits_of(trial: Trial, candidate: Candidate, proof: Proof) -> list[str]:
         limits.append(f"it is right only at {shapes}; {proof.resize_failure}")
     if proof.outcome.toss_ups and not proof.doubt:
         limits.append(f"on {len(proof.outcome.toss_ups)} more of the inputs tried, {proof.outcome.toss_ups[0]}")
-    limits += [flaw.text for flaw in proof.flaws if flaw.text != doubt_of(proof)]
+    texts = [*(flaw.text for flaw in proof.flaws), _left_on_cpu(proof)]
+    limits += [text for text in texts if text and text != doubt_of(proof)]
     if operators := trial.evidence.subject.own_definitions:
         limits.append(f"nothing else can run {operators}, so our reading of it is not checked against anything")
     return list(dict.fromkeys(limits))

@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 def success(trial: Trial, candidate: Candidate, proof: Proof) -> dict[str, Any]:
     evidence, subject, doubt = trial.evidence, trial.evidence.subject, doubt_of(proof)
     status = "fixed" if candidate.steps else "ok"
+    home = trial.target.home
+    notes = home.notes(proof.interface)
     return _header("unverified" if doubt else status, trial.target, subject.source.name) | {
         **proof.interface,
         **guesses(subject),
@@ -34,7 +36,8 @@ def success(trial: Trial, candidate: Candidate, proof: Proof) -> dict[str, Any]:
             "errors": dict(sorted(proof.outcome.errors.items())),
             "doubt": doubt,
         },
-        "latency_ms": round(proof.outcome.seconds * 1000, 4),
+        "latency_ms": round(proof.outcome.seconds * 1000, 4) if home.has_true_latency() else None,
+        **({"notes": notes} if notes else {}),
         **proof.details,
         "tried": trial.tried,
     }

@@ -29,6 +29,11 @@ def repair(trial: Trial) -> tuple[Candidate, Proof] | Culprit:
         trial.keep_as_fallback(is_sound=not proof.serious_flaws and not proof.doubt)
     if fallbacks:
         return min(fallbacks, key=lambda found: _badness(found[1]))
+    for candidate in sorted(trial.split, key=lambda each: len(each.on_cpu))[:_MOST_FALLBACKS]:
+        candidate = annotated(candidate, trial.evidence.subject)
+        if (proof := verifier.prove(candidate)).outcome.works:
+            return candidate, proof
+        trial.note("with help from the CPU", str(proof.outcome))
     # A guilty node says more than the end of a route, and a later route has come further.
     return max(reversed(culprits), key=lambda each: (bool(each.node), bool(each.op)), default=trial.last_failure())
 

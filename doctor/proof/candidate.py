@@ -56,6 +56,8 @@ class Candidate:
     settings: Arrays = field(default_factory=dict)
     audit: Callable[[Candidate], list[Flaw]] | None = None
     check_layers: Callable[[Arrays], str | None] | None = None
+    # The nodes that a device may leave to the CPU.
+    on_cpu: tuple[str, ...] = ()
 
     def after(self, *steps: Step) -> Candidate:
         return replace(self, steps=(*steps, *self.steps))
@@ -70,6 +72,8 @@ class Candidate:
         fetched = [port.name for port in self.outputs] + [state.next for state in self.states]
         if self.config:
             options["config"] = str(self.folder / self.config)
+        if self.on_cpu:
+            options["allow_cpu"] = True
         reply = worker.call(
             "run",
             model=str(self.folder / self.model),

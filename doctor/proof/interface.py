@@ -33,6 +33,8 @@ def interface_of(trial: Trial, candidate: Candidate, resized: Sequence[Batch]) -
         "outputs": outputs,
         "states": [asdict(state) for state in candidate.states] or None,
         "custom_op_library": candidate.run_options.get("library"),
+        "on_cpu": list(candidate.on_cpu) or None,
+        **trial.target.home.measure(trial.worker.call, candidate.folder / candidate.model),
     }
     return {key: entry for key, entry in entries.items() if entry is not None}
 

@@ -17,7 +17,7 @@ from doctor.proof.evidence import Evidence
 from doctor.proof.leeway import Leeway, errors_of
 from doctor.proof.noise import MOST_TOLERANCE, is_ill_conditioned, measured_tolerance
 
-Verdict = Literal["works", "not run", "refused", "wrong numbers", "crash", "timeout"]
+Verdict = Literal["works", "not run", "refused", "partly on the CPU", "wrong numbers", "crash", "timeout"]
 # Runs a model on some feeds, perhaps several times over, and gives each call's outputs and seconds.
 Runner = Callable[[list[Arrays]], tuple[list[Arrays], list[float]]]
 _UNSTEADY = "a change in an input's last digit changes the source's own answer; give real inputs with --data"
@@ -34,6 +34,7 @@ class Outcome:
     toss_ups: Sequence[str] = ()
     doubt: str | None = None
     tolerance: float = 0.0
+    on_cpu: tuple[str, ...] = ()
 
     @property
     def works(self) -> bool:
@@ -65,7 +66,7 @@ def judge(evidence: Evidence, run: Runner, batch: Batch) -> Outcome:
     try:
         results, seconds = run(batch.feeds)
     except RuntimeFailure as failure:
-        return Outcome(failure.kind, str(failure))
+        return Outcome(failure.kind, str(failure), on_cpu=failure.on_cpu)
     outcome = Outcome("works", seconds=statistics.median(seconds or [0]), tolerance=evidence.tolerance)
     for call, got in enumerate(results):
         place = call % len(batch.feeds)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import shutil
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from doctor import limits
@@ -65,6 +66,8 @@ class Trial:
         self.hard_inputs: list[Arrays] = []
         # Whether a model is at hand that no fixed shape could improve on.
         self.has_sound_model = False
+        # Models that a device would run only in part. They are the last resort.
+        self.split: list[Candidate] = []
         self._deadline = time.monotonic() + (seconds or limits.SEARCH_SECONDS)
 
     def wants(self, format: str) -> bool:
@@ -76,6 +79,10 @@ class Trial:
         outcome = self.judge(candidate, self.batch)
         if not outcome.works:
             self.note(what, str(outcome))
+        if outcome.on_cpu:
+            # Routes delete what has failed.
+            kept = shutil.copytree(candidate.folder, self.session.folder(), dirs_exist_ok=True)
+            self.split.append(replace(candidate, folder=kept, on_cpu=outcome.on_cpu))
         return outcome
 
     def judge(self, candidate: Candidate, batch: Batch) -> Outcome:

@@ -139,11 +139,13 @@ def _add_result(section: Section, target: TargetFix, links: Links, baseline: Bas
     repairs = [Entry(step["fixer"], step["summary"], step["nodes"]) for step in manifest["steps"]]
     section.parts["Repairs"] = _drawn(repairs, links(section.model), links(str(target.model)))
     section.parts["What it gives up"] = [Entry("", limit) for limit in manifest["limits"] or ["Nothing that is known."]]
+    section.parts["On the device"] = [Entry(*note) for note in manifest.get("notes", {}).items()]
     costs = [["Model", "Runs in", "Size", "One call"]]
     if baseline:
         costs.append(["Source", baseline.framework, size(baseline.size), _ms(baseline.latency_ms)])
     if details := manifest.get("quantization"):
-        costs.append(["Float", section.runtime, size(details["float_size"]), _ms(details["float_latency_ms"])])
+        latency = manifest["latency_ms"] and details["float_latency_ms"]
+        costs.append(["Float", section.runtime, size(details["float_size"]), _ms(latency)])
         section.bars = _bars({layer["node"]: layer["error"] for layer in details["layers"]})
     assert target.model
     # Large weights are in a second file, whose name starts with the model's.
@@ -151,7 +153,7 @@ def _add_result(section: Section, target: TargetFix, links: Links, baseline: Bas
     costs.append(["Result", section.runtime, size(written), _ms(manifest["latency_ms"])])
     section.tables |= {"Size and latency": costs, "Inputs and outputs": _ports(target)}
     for name in manifest.get("files", ()):
-        if name in ("run.py", "run.cpp"):
+        if Path(name).stem.lower() == "run":
             section.listings[f"Calling code: {name}"] = (target.folder / name).read_text(encoding="utf-8")
 
 

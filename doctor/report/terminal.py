@@ -42,6 +42,7 @@ def check_report(result: CheckResult, hints: Sequence[str] = ()) -> Text:
             worst = f" (error {max(target.errors.values()):.1e})" if target.errors and target.ok else ""
             out.line(brief(target.observed) + worst, "  observed: ", "bold")
         _limits(out, target.limits, target.unreached)
+        _notes(out, target.notes)
         out.line()
     _oldest(out, result.targets)
     if options := [word for target in result.targets if target.fix_may_help for word in ("--target", target.target)]:
@@ -74,6 +75,11 @@ def _limits(out: _Lines, limits: Sequence[str], unreached: Sequence[str]) -> Non
     if unreached:
         more = f", and {len(unreached) - _MOST_UNREACHED} more" if len(unreached) > _MOST_UNREACHED else ""
         out.line(brief(", ".join(unreached[:_MOST_UNREACHED]) + more), "  no input had: ", _style("warning"))
+
+
+def _notes(out: _Lines, notes: Mapping[str, str]) -> None:
+    for heading, note in notes.items():
+        out.line(note, f"  {heading}: ", "bold")
 
 
 def _oldest(out: _Lines, targets: Sequence[TargetCheck]) -> None:
@@ -136,6 +142,7 @@ def _success(out: _Lines, target: TargetFix) -> None:
         out.line(brief(checked["doubt"]), "  not verified: ", _style("warning"))
     else:
         out.line(verified(checked), "  verified: ", "bold")
+    _notes(out, manifest.get("notes", {}))
     if details := manifest.get("quantization"):
         _quantization(out, details, manifest["latency_ms"])
     for port in manifest["inputs"]:
@@ -164,13 +171,10 @@ def _text_graph(out: _Lines, graph: Mapping[str, Any]) -> None:
         out.line(limit, "    - ")
 
 
-def _quantization(out: _Lines, details: Mapping[str, Any], latency: float) -> None:
+def _quantization(out: _Lines, details: Mapping[str, Any], latency: float | None) -> None:
     share = details["size"] / details["float_size"]
-    out.line(
-        f"{size(details['size'])}, {share:.0%} of float; {latency:.3g} ms against {details['float_latency_ms']:.3g} ms",
-        "  size: ",
-        "bold",
-    )
+    speed = "" if latency is None else f"; {latency:.3g} ms against {details['float_latency_ms']:.3g} ms"
+    out.line(f"{size(details['size'])}, {share:.0%} of float{speed}", "  size: ", "bold")
     for name, output in details["outputs"].items():
         top = [] if output["top1_agreement"] is None else [f"top-1 agreement {output['top1_agreement']:.1%}"]
         out.line(

@@ -3,10 +3,11 @@
 import logging
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from doctor.errors import UnavailableTarget
 from doctor.runtimes.environments import python_for
@@ -86,6 +87,26 @@ class Runtime(ABC):
         """Any program that speaks the protocol of `doctor/workers/messages.py`."""
         python = python_for(target, logging.getLogger("doctor").warning)
         return worker_command(python, self.worker, isolated=not (target.python or target.is_installed))
+
+    def is_ready(self) -> bool:
+        """Whether `environment` has nothing to install."""
+        return True
+
+    def environment(self) -> Mapping[str, str]:
+        """Variables for its worker. It may install what they name."""
+        return {}
+
+    def has_true_latency(self) -> bool:
+        """Not so where this machine only stands in for a device. No time is then reported."""
+        return True
+
+    def measure(self, call: Callable[..., Any], model: Path) -> dict[str, Any]:
+        """More keys for the manifest, which the calling code sees too. `call(function, **arguments)` asks the worker."""
+        return {}
+
+    def notes(self, manifest: Mapping[str, Any]) -> dict[str, str]:
+        """Lines for the report, by heading. `manifest` has the model's interface, and what `measure` gave."""
+        return {}
 
     def installed_version(self) -> str | None:
         return next(filter(None, map(distribution_version, self.distributions)), None)

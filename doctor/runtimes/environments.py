@@ -31,7 +31,7 @@ def _name(target: Target) -> str:
 
 
 def is_at_hand(target: Target) -> bool:
-    return target.is_installed or _name(target) in cached_labels()
+    return (target.is_installed or _name(target) in cached_labels()) and target.home.is_ready()
 
 
 def python_for(target: Target, announce: Callable[[str], None]) -> Path:

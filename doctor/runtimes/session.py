@@ -42,6 +42,7 @@ class Worker:
         self._command = command
         self._unchecked = target
         self._scratch = scratch
+        self._variables = {**_ENVIRONMENT, **(target.home.environment() if target else {})}
         self._noise = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         self._process: subprocess.Popen[bytes] | None = None
         self.starts = 0
@@ -86,7 +87,9 @@ class Worker:
             alarm.cancel()
         self._take_noise()
         if "error" in reply:
-            raise RuntimeFailure(" ".join(reply["error"].replace(f"{self._scratch}{os.sep}", "").split()))
+            message = " ".join(reply["error"].replace(f"{self._scratch}{os.sep}", "").split())
+            on_cpu = reply.get("on_cpu", ())
+            raise RuntimeFailure(message, "partly on the CPU" if on_cpu else "refused", on_cpu)
         return reply["result"]
 
     def stop(self) -> None:
@@ -109,7 +112,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=self._noise,
                 cwd=self._scratch,
-                env=os.environ | _ENVIRONMENT | {"TMPDIR": str(self._scratch), "KERAS_HOME": str(self._scratch)},
+                env=os.environ | self._variables | {"TMPDIR": str(self._scratch), "KERAS_HOME": str(self._scratch)},
             )
         return self._process
 

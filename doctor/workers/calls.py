@@ -8,6 +8,14 @@ from typing import Any, Callable
 import numpy as np
 
 
+class LeftOnCpu(Exception):
+    """What a device's `run` raises for a model that it would not run whole, unless it is given `allow_cpu=True`."""
+
+    def __init__(self, message: str, nodes: list[str]) -> None:
+        super().__init__(message)
+        self.on_cpu = nodes
+
+
 def as_array(value: Any) -> Any:
     """ZipMap's rows become a matrix, and a sequence its elements end to end, and an absent optional is empty."""
     if value is None:

@@ -33,7 +33,7 @@ def serve(module_name: str) -> None:
             reply = {"result": getattr(home, request["call"])(**request["arguments"])}
         except Exception as error:
             traceback.print_exc()
-            reply = {"error": str(error).strip() or type(error).__name__}
+            reply = {"error": str(error).strip() or type(error).__name__, "on_cpu": getattr(error, "on_cpu", [])}
         faulthandler.cancel_dump_traceback_later()
         send(replies, reply)
 

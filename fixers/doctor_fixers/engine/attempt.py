@@ -1,5 +1,6 @@
 """One draft on its way to one target: written as it is, then with its nodes probed, then bisected."""
 
+import contextlib
 import math
 import shutil
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -81,11 +82,22 @@ class Attempt:
             inputs = trial.batch, trial.hard_inputs
             search = Search(self.backend, probing=True, check_deadline=trial.check_deadline)
             search.close_enough = max(search.close_enough, trial.evidence.subject.hints.tolerance or 0)
-            graph = self._settled(search)
+            try:
+                graph = self._settled(search)
+            except Stuck as stuck:
+                if stuck.failure.outcome.on_cpu:
+                    yield from self._split(search)
+                raise
             yield from self._try(graph, search, f"{self.what}, with the failing nodes lowered")
             if trial.batch is inputs[0] and len(trial.hard_inputs) == len(inputs[1]):
                 break
         return search, graph
+
+    def _split(self, search: Search) -> Iterator[Candidate]:
+        """With all else lowered, for the trial to fall back on."""
+        search.allows_cpu, search.applied = True, {}
+        with contextlib.suppress(Stuck):
+            yield from self._try(self._settled(search), search, f"{self.what}, with the other nodes lowered")
 
     def _most_exact(self) -> Iterator[Candidate]:
         """Rounding that adds up has no one node to blame, so each must be as exact as it can."""

@@ -134,7 +134,7 @@ def probe(
             seconds=limits.CALL_SECONDS if whole else limits.PROBE_SECONDS,
         )
     except RuntimeFailure as failure:
-        return Outcome(failure.kind, str(failure))
+        return Outcome(failure.kind, str(failure), on_cpu=failure.on_cpu)
     finally:
         shutil.rmtree(candidate.folder)
     for got, want in zip(results[-1].values() if results else (), expected, strict=False):

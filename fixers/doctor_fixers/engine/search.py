@@ -76,6 +76,8 @@ class Search:
         self.probing = probing
         self.tolerance = _NODE_TOLERANCE
         self.close_enough = _CLOSE_ENOUGH
+        # Whether to keep a node that no lowering gets onto the device, if the CPU would run it.
+        self.allows_cpu = False
         self.plans: dict[Any, Plan] = {}
         self.applied: dict[tuple[str, str, str | None], dict[str, None]] = {}
         self.check_deadline = check_deadline
@@ -102,12 +104,15 @@ class Search:
                     graph = self._lower(graph)
                     break
                 for node in nodes:
-                    if isinstance(plan := self.plans[node.signature], Failure):
+                    if isinstance(plan := self.plans[node.signature], Failure) and not self._may_stay(plan):
                         raise Stuck(node, plan)
             else:
                 return graph
         restless = next(node for node in graph.nodes if self.plans.get(node.signature, True))
         raise Stuck(restless, Failure(Outcome("refused", "its lowerings do not come to an end")))
+
+    def _may_stay(self, failure: Failure) -> bool:
+        return self.allows_cpu and not self._open and bool(failure.outcome.on_cpu)
 
     def failing(self, graph: Graph, known: Known) -> Iterator[tuple[Node, Outcome]]:
         """The nodes that the runtime itself fails alone."""
