@@ -101,7 +101,7 @@ class Runtime(ABC):
         return True
 
     def measure(self, call: Callable[..., Any], model: Path) -> dict[str, Any]:
-        """More keys for the manifest, which the calling code sees too. `call(function, **arguments)` asks the worker."""
+        """More keys for the manifest, which the calling code sees too. `call(name, **arguments)` asks the worker."""
         return {}
 
     def notes(self, manifest: Mapping[str, Any]) -> dict[str, str]:
