@@ -1,7 +1,5 @@
 """The typed API. The command line only wraps it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial

@@ -60,7 +60,7 @@ def contained() -> Iterator[None]:
     """An exception in our own code ends one target's work, and not the others'."""
     try:
         yield
-    except (DoctorError, Unrepairable, OSError):
+    except DoctorError, Unrepairable, OSError:
         raise
     except RuntimeFailure as failure:
         raise Unrepairable(str(failure)) from failure

@@ -10,6 +10,8 @@ MAX_UNROLLED_NODES = 60_000
 # Protobuf cannot parse a message of 2 GiB.
 MAX_PROTOBUF_BYTES = 2**31 - 2**24
 
+# These count work. On a busy machine a call may take this many times as long by the clock.
+BUSY_ALLOWANCE = 8
 CALL_SECONDS = 300.0
 PROBE_SECONDS = 10.0
 SEARCH_SECONDS = 240.0

@@ -1,8 +1,7 @@
 """A source's inputs and outputs, and how a written model's map to them."""
 
-from __future__ import annotations
-
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ class Port:
     `bound` is the size of the table that an integer input indexes. `usual` is the height and width that the model
     resizes a picture to. `channels` is the size that a convolution needs an open last axis to have. `example` is the
     shape that the model was made for, where it takes others too. A sequence of tensors is one array, with its
-    elements along the first axis.
+    elements along the first axis. `size_names` has the model's name for each open size, such as `past + sequence`.
     """
 
     name: str
@@ -36,6 +35,7 @@ class Port:
     channels: int | None = None
     example: tuple[int, ...] | None = None
     is_sequence: bool = False
+    size_names: tuple[str | None, ...] = field(default=(), compare=False)
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:
@@ -43,7 +43,11 @@ class Port:
         return len(shape) == len(self.shape) and all(a in (None, b) for a, b in zip(self.shape, shape, strict=True))
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype or 'unknown type'}{show_shape(self.shape)}"
+        return f"{self.name}: {self.dtype or 'unknown type'}{show_shape(self.named_shape)}"
+
+    @property
+    def named_shape(self) -> tuple[int | str | None, ...] | None:
+        return self.shape and tuple(name or size for size, name in zip_longest(self.shape, self.size_names))
 
 
 @dataclass(frozen=True)

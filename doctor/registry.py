@@ -1,7 +1,5 @@
 """Where packs register their rules, runtimes, readers and hooks, from the entry-point group `model_doctor.packs`."""
 
-from __future__ import annotations
-
 import importlib
 import inspect
 import pkgutil

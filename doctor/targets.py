@@ -1,7 +1,5 @@
 """A target is a runtime at one release: `opencv@4.6`, `ort`, `litert@2.4`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

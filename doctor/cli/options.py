@@ -44,7 +44,7 @@ class Shared:
     # The options as they were given, by their names.
     given: dict[str, Any] = field(default_factory=dict)
 
-    def with_defaults(self, defaults: dict[str, Any]) -> "Shared":
+    def with_defaults(self, defaults: dict[str, Any]) -> Shared:
         return _shared(**defaults | {name: value for name, value in self.given.items() if value not in (None, [], ())})
 
 

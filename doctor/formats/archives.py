@@ -1,11 +1,9 @@
 """Unpacks a model that came as an archive."""
 
-import shutil
 import tarfile
 import zipfile
 import zlib
 from pathlib import Path, PureWindowsPath
-from typing import IO, cast
 
 from doctor import limits
 from doctor.errors import UnreadableModel
@@ -21,11 +19,7 @@ def unpack(path: Path, into: Path) -> None:
             with tarfile.open(path) as tar:
                 files = [member for member in tar if member.isfile()]
                 _check(path, {member.name: member.size for member in files})
-                # Not `extractall`, whose safe filter came only with Python 3.11.4.
-                for member in files:
-                    (file := into / member.name).parent.mkdir(parents=True, exist_ok=True)
-                    with file.open("wb") as unpacked:
-                        shutil.copyfileobj(cast(IO[bytes], tar.extractfile(member)), unpacked)
+                tar.extractall(into, files, filter="data")
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise UnreadableModel(f"{path} is a damaged or truncated archive: {error}") from error
 

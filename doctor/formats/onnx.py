@@ -1,7 +1,5 @@
 """Reads ONNX without reading its weights: large tensors stay in the file, described as external data."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections import Counter
@@ -38,6 +36,7 @@ _CHILDREN = {
     "attribute": {5: "tensor", 6: "graph"},
 }
 _RAW_DATA = 9
+_NO_NAMES = ("", "?", "None", "-1")
 
 
 @dataclass
@@ -162,7 +161,9 @@ def port_of(value: onnx.ValueInfoProto) -> Port:
         return Port(value.name, element.dtype, element.shape and (None, *element.shape), is_sequence=True)
     tensor = kind.tensor_type
     shape = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
-    return Port(value.name, dtype_name(tensor.elem_type), shape if tensor.HasField("shape") else None)
+    # Some exporters write "?" or "None" for every open size, which says nothing about their being equal.
+    names = tuple(None if dim.dim_param in _NO_NAMES else str(dim.dim_param) for dim in tensor.shape.dim)
+    return Port(value.name, dtype_name(tensor.elem_type), shape if tensor.HasField("shape") else None, size_names=names)
 
 
 def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

@@ -28,7 +28,7 @@ class OnnxView:
         try:
             model = onnx.inliner.inline_local_functions(model) if model.functions else model
             return onnx.shape_inference.infer_shapes(model, data_prop=True)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
+        except onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError:
             return model
 
     @cached_property
@@ -99,7 +99,7 @@ class OnnxView:
             return None
         try:
             return list(onnx.numpy_helper.to_array(tensor).ravel().tolist())
-        except (ValueError, TypeError, KeyError):
+        except ValueError, TypeError, KeyError:
             return None
 
     def schema(self, node: onnx.NodeProto) -> onnx.defs.OpSchema | None:
@@ -109,7 +109,7 @@ class OnnxView:
             domain = standard(node.domain)
             try:
                 self._schemas[key] = onnx.defs.get_schema(node.op_type, self.opsets.get(domain, 1), domain)
-            except (onnx.defs.SchemaError, TypeError):
+            except onnx.defs.SchemaError, TypeError:
                 self._schemas[key] = None
         return self._schemas[key]
 

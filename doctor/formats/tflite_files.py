@@ -90,5 +90,5 @@ def attached_files(path: Path) -> dict[str, bytes]:
             if sum(member.file_size for member in members) > _MOST_ATTACHED_BYTES:
                 return {}
             return {member.filename: archive.read(member) for member in members}
-    except (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError, EOFError):
+    except zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError, EOFError:
         return {}

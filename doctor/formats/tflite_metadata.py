@@ -85,7 +85,7 @@ def decode(content: bytes) -> dict[str, Any] | None:
     """None if it is damaged, or of a newer schema."""
     try:
         return _read(Table(content, 0), 0, _ROOT) if content[4:8] == _IDENTIFIER else None
-    except (struct.error, IndexError, TypeError, ValueError):
+    except struct.error, IndexError, TypeError, ValueError:
         return None
 
 

@@ -82,7 +82,7 @@ def _status(source: Source, hints: Hints, target: Target, goal: Goal | None, ses
         with contained():
             evidence = Evidence(open_subject(source, hints, session))
             found = repair(Trial(target, evidence, goal, seconds=limits.RETRY_SECONDS))
-    except (DoctorError, Unrepairable):
+    except DoctorError, Unrepairable:
         return None
     if isinstance(found, Culprit):
         return None

@@ -1,7 +1,5 @@
 """Puts into a model that was written what the source held beside its graph, and what the user says about it."""
 
-from __future__ import annotations
-
 import base64
 import codecs
 import re

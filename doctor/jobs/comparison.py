@@ -163,7 +163,7 @@ def _manifest_bindings(source: Source) -> dict[str, Binding]:
             )
             for p in ports
         }
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return {}
 
 

@@ -1,7 +1,5 @@
 """`check`: what the rules predict, and what the runtime does."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING

@@ -56,7 +56,7 @@ def _earlier(folder: Path, name: str = MANIFEST) -> dict[str, Any]:
         names = manifest["model_doctor"] and manifest["files"]
         inside = [file for file in names if (folder / file).resolve().is_relative_to(folder.resolve())]
         return dict(manifest, files=inside, checksums=dict(manifest.get("checksums", {})))
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return {}
 
 

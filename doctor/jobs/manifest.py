@@ -29,6 +29,7 @@ def success(trial: Trial, candidate: Candidate, proof: Proof) -> dict[str, Any]:
             "reference_repairs": [_step(step) for step in subject.reference_repairs],
             "samples": proof.samples,
             "edge_samples": proof.edge_samples,
+            **({"generated_steps": proof.generated_steps} if proof.generated_steps else {}),
             "unreached": evidence.unreached,
             "tolerance": proof.outcome.tolerance or evidence.tolerance,
             "tolerance_is_measured": evidence.is_measured and "quantization" not in proof.details,

@@ -1,7 +1,5 @@
 """Inputs with their reference outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 

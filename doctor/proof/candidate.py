@@ -1,7 +1,5 @@
 """A model on disk that may be the answer, with what was done to get it."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace

@@ -1,10 +1,7 @@
 """Inputs, with what the reference makes of them. Shared by all the targets of a run."""
 
-from __future__ import annotations
-
 import itertools
 import math
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -27,6 +24,7 @@ from doctor.proof.subject import Subject
 
 _SEARCH_SAMPLES = 2
 _PROOF_SAMPLES = 3
+_GENERATED_STEPS = 4
 # The user's samples that are kept in memory, and that go to a runtime in one call. The rest are streamed.
 _HELD_SAMPLES, _HELD_BYTES = 32, 64 * 2**20
 _EDGE_BYTES = 2**30
@@ -53,9 +51,9 @@ class Evidence:
         self._data = load_samples(subject)
         self._proofs: list[Batch] = []
         self.shapes = self._choose_shapes()
-        start = time.monotonic()
+        start = subject.session.clock()
         self.search = self._first_batch()
-        self._first_seconds = time.monotonic() - start
+        self._first_seconds = subject.session.clock() - start
         self.is_measured = subject.hints.tolerance is None and not self.no_reference and subject.is_approximate
         self.tolerance = self._choose_tolerance()
         if subject.source.size > _LARGE_BYTES:
@@ -119,7 +117,26 @@ class Evidence:
     @cached_property
     def sizes(self) -> dict[str, Batch]:
         """A sample at each kind of size that the source takes, if it has open dimensions."""
-        return self._resized(batch_only=False)
+        steps = {"generation": batch_of(self._generation[1:])} if self._generation else {}
+        return self._resized(batch_only=False) | steps
+
+    @property
+    def first_step(self) -> Batch | None:
+        """For a decoder, a call with an empty cache."""
+        return batch_of(self._generation[:1]) if self._generation else None
+
+    @cached_property
+    def _generation(self) -> list[tuple[Arrays, Arrays]]:
+        """A decoder's first few steps, each fed what the one before gave."""
+        if self.no_reference or not (decoder := self.subject.decoder):
+            return []
+        steps, feed = [], decoder.first_step(self._draw(self.shapes, turn=0))
+        for _ in range(_GENERATED_STEPS):
+            if not (outputs := self._outputs(feed)):
+                break
+            steps.append((feed, outputs))
+            feed = decoder.next_step(feed, outputs)
+        return steps if len(steps) > 1 else []
 
     @cached_property
     def batch_sizes(self) -> dict[str, Batch]:
@@ -178,7 +195,7 @@ class Evidence:
         known |= {name: rows.shape for name, rows in self._data.items()}
         if handles := [port for port in ports if port.dtype in ("resource", "variant")]:
             raise Unrepairable(f"this input is a {handles[0].dtype}, which no array can feed", handles[0].name)
-        guesses = list(guess_shapes(ports, known))
+        guesses = list(guess_shapes(self.subject, known))
         for port in ports:
             if (
                 math.prod(guess := guesses[0][port.name]) * np.dtype(port.dtype or "f").itemsize
@@ -187,7 +204,7 @@ class Evidence:
                 raise UsageError(f"the input `{port.name}` of shape {show_shape(guess)} is past the limit of 2 GiB")
         if len(guesses) == 1:
             return guesses[0]
-        for shapes in guesses:
+        for shapes in self._with_fitting(guesses, known):
             try:
                 self.subject.evaluate([self._draw(shapes, turn=0)])
             except RuntimeFailure:
@@ -197,6 +214,12 @@ class Evidence:
             return shapes
         self.refused_guesses = True
         return guesses[0]
+
+    def _with_fitting(self, guesses: list[Shapes], known: Shapes) -> Iterator[Shapes]:
+        yield guesses[0]
+        if fitting := self.subject.shapes_that_fit(guesses[0], known):
+            yield fitting
+        yield from guesses[1:]
 
     def _first_batch(self) -> Batch:
         first = self.supplied(0) if self._data else self._draw(self.shapes)
@@ -215,7 +238,7 @@ class Evidence:
     def _resized(self, batch_only: bool) -> dict[str, Batch]:
         found = {}
         for kind, ways in () if self.no_reference else SIZE_KINDS.items():
-            for shapes in other_shapes(self.subject.inputs, self.shapes, ways, batch_only):
+            for shapes in other_shapes(self.subject, self.shapes, ways, batch_only):
                 if (batch := self._batch([], 1, shapes, attempts=1)).feeds:
                     # A size so small that nothing comes out is not one that the source takes.
                     if kind != "unit" or all(array.size for array in batch.expected[0].values()):

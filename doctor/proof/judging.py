@@ -1,7 +1,5 @@
 """Holds a model's outputs against the reference's, input by input."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import statistics

@@ -2,11 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from doctor.hints import Shape
 from doctor.ports import Port
 from doctor.proof.roles import is_length
+from doctor.proof.subject import Subject
+from doctor.proof.symbols import related
 
 Shapes = dict[str, Shape]
 Resize = Callable[[int, int], int]
@@ -22,18 +24,28 @@ _MOST_CHANNELS = 4
 _STRIDE = 32
 
 
-def guess_shapes(ports: Sequence[Port], known: Mapping[str, Shape]) -> Iterator[Shapes]:
+def _agreeing(subject: Subject, shapes: Shapes, given: Collection[str] = ()) -> list[Shapes]:
+    """As the sizes' names have it, and then as they are, since exporters also give one name to different sizes."""
+    named = related(subject.inputs, shapes, given)
+    if subject.decoder:
+        named |= {name: shape for name, shape in subject.decoder.fitted(named).items() if name not in given}
+    return [named, shapes]
+
+
+def guess_shapes(subject: Subject, known: Mapping[str, Shape]) -> Iterator[Shapes]:
     """Likeliest first. The reference decides which the model takes."""
+    ports = subject.inputs
     batches = [known[port.name][0] for port in ports if port.name in known and (port.shape or (0,))[0] is None]
     seen = []
     # Few axes and channels first: TensorFlow takes extra ones for batches and groups, so it would accept too many.
     options = itertools.product(batches[:1] or _FIRST_AXES, (2, 3, 4, 1), (1, 3), (None, *_OTHER_SIDES))
     for batch, rank, channels, side in options:
-        shapes = {port.name: known.get(port.name) or _fill(port, batch, rank, channels, side) for port in ports}
-        is_modest = all(math.prod(shape) <= _MOST_GUESSED_ELEMENTS for shape in shapes.values())
-        if shapes not in seen and (is_modest or not side):
-            seen.append(shapes)
-            yield shapes
+        filled = {port.name: known.get(port.name) or _fill(port, batch, rank, channels, side) for port in ports}
+        for shapes in _agreeing(subject, filled, known):
+            is_modest = all(math.prod(shape) <= _MOST_GUESSED_ELEMENTS for shape in shapes.values())
+            if shapes not in seen and (is_modest or not side):
+                seen.append(shapes)
+                yield shapes
 
 
 def _fill(port: Port, batch: int, rank: int, channels: int, side: int | None) -> Shape:
@@ -43,7 +55,8 @@ def _fill(port: Port, batch: int, rank: int, channels: int, side: int | None) ->
     if port.channels:
         dims[-1] = port.channels
     if port.usual and not side:
-        dims[1:3] = port.usual
+        is_channels_first = dims[1] is not None and dims[1] <= _MOST_CHANNELS
+        dims[slice(2, 4) if is_channels_first else slice(1, 3)] = port.usual
     if len(dims) == 4 and dims[1] is None and dims[3] is None:
         dims[3 if port.shape is None else 1] = channels
     elif port.usual and dims[3] is None:
@@ -102,7 +115,7 @@ _AXES: tuple[Callable[[int], bool], ...] = (
 
 
 def other_shapes(
-    ports: Sequence[Port], shapes: Mapping[str, Shape], ways: Sequence[Resize], batch_only: bool = False
+    subject: Subject, shapes: Mapping[str, Shape], ways: Sequence[Resize], batch_only: bool = False
 ) -> Iterator[Shapes]:
     """The same inputs at another size. The first that the source takes is the one to use."""
     seen = [dict(shapes)]
@@ -112,11 +125,12 @@ def other_shapes(
                 resize(size, axis) if changes(axis) and _is_free(port, shapes[port.name], axis) else size
                 for axis, size in enumerate(shapes[port.name])
             )
-            for port in ports
+            for port in subject.inputs
         }
-        if resized not in seen and not any(_is_one_pixel(shapes[name], resized[name]) for name in resized):
-            seen.append(resized)
-            yield resized
+        for option in _agreeing(subject, resized):
+            if option not in seen and not any(_is_one_pixel(shapes[name], option[name]) for name in option):
+                seen.append(option)
+                yield option
 
 
 def _is_one_pixel(shape: Shape, resized: Shape) -> bool:

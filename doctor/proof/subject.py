@@ -1,11 +1,9 @@
 """What a family of formats gives the pipeline: an interface, a reference, and candidates for a target."""
 
-from __future__ import annotations
-
 import pkgutil
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +15,7 @@ from doctor import registry
 from doctor.errors import UsageError
 from doctor.ports import Arrays, Dims, Port, State, show_shape
 from doctor.proof.candidate import Candidate, Step
+from doctor.proof.decoder import Decoder, decoder_of
 
 if TYPE_CHECKING:
     from doctor.formats.source import Source
@@ -51,7 +50,7 @@ def pinned_array(name: str, content: Any, port: Port) -> np.ndarray:
         if given.dtype.kind not in "biuf" or (array.dtype.kind != "f" and not np.array_equal(array, given)):
             raise ValueError
         return array if port.accepts(array.shape) else np.broadcast_to(array, [size or 1 for size in port.shape or ()])
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise UsageError(f"--pin {name}: {content} does not fit {port.dtype}{show_shape(port.shape)}") from None
 
 
@@ -108,6 +107,10 @@ class Subject(ABC):
     def operators(self) -> set[str]:
         return set(self.source.summary(self.hints).operators)
 
+    @cached_property
+    def decoder(self) -> Decoder | None:
+        return decoder_of(self.inputs, self.outputs)
+
     def has_operator(self, pattern: str) -> bool:
         return any(re.search(pattern, name, re.IGNORECASE) for name in self.operators)
 
@@ -136,6 +139,10 @@ class Subject(ABC):
         An output that is left out has the sizes that the samples show.
         """
         return {port.name: port.shape for port in self.outputs} if self.sizes_depend_on_data else {}
+
+    def shapes_that_fit(self, refused: Mapping[str, Shape], given: Collection[str]) -> dict[str, Shape] | None:
+        """Shapes that the weights ask for, in place of a guess that the source refused. The `given` inputs' stay."""
+        return None
 
     def watch(self) -> Watch | None:
         """The model's comparisons and branches, so that inputs can be found for both of their sides."""

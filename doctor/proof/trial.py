@@ -1,9 +1,6 @@
 """One target's search: runs candidates against the reference, and remembers what happened."""
 
-from __future__ import annotations
-
 import shutil
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -68,7 +65,7 @@ class Trial:
         self.has_sound_model = False
         # Models that a device would run only in part. They are the last resort.
         self.split: list[Candidate] = []
-        self._deadline = time.monotonic() + (seconds or limits.SEARCH_SECONDS)
+        self._deadline = self.session.clock() + (seconds or limits.SEARCH_SECONDS)
 
     def wants(self, format: str) -> bool:
         return format in self.target.formats and self.goal.format in (None, format)
@@ -103,7 +100,7 @@ class Trial:
         """With a model to fall back on, the search for a better one gets less time."""
         self.has_sound_model |= is_sound
         seconds = limits.POLISH_SECONDS if is_sound else limits.SEARCH_SECONDS / 2
-        self._deadline = min(self._deadline, time.monotonic() + seconds)
+        self._deadline = min(self._deadline, self.session.clock() + seconds)
 
     def note(self, what: str, result: str) -> None:
         self.tried.append(f"{what}: {result[:_LONGEST_NOTE]}")
@@ -114,5 +111,5 @@ class Trial:
         return Culprit(f"no repair worked, and no one node is to blame; the last attempt was {self.tried[-1]}")
 
     def check_deadline(self) -> None:
-        if time.monotonic() > self._deadline:
+        if self.session.clock() > self._deadline:
             raise Unrepairable(f"the search reached its limit of {limits.SEARCH_SECONDS:.0f} s")

@@ -46,6 +46,8 @@ class Proof:
     flaws: Sequence[Flaw] = ()
     resize_failure: str | None = None
     layers_checked: bool = False
+    # For a decoder, the steps of generation that it matched.
+    generated_steps: int = 0
     # More entries for the manifest, as for `quantize`.
     details: dict[str, Any] = field(default_factory=dict)
 
@@ -72,6 +74,8 @@ class Verifier:
             proof = self._at_first_size(candidate, script)
             is_run = proof.outcome.verdict == "works"
             failure = self._at_other_sizes(script, resized) if is_run else None
+            if is_run and "generation" in resized and not failure:
+                proof = self._with_first_step(script, proof)
         if failure:
             interface = self._narrowed(candidate)
         proof = replace(proof, interface=interface, resize_failure=failure)
@@ -167,6 +171,16 @@ class Verifier:
                 shapes = ", ".join(f"`{name}` {show_shape(array.shape)}" for name, array in batch.feeds[0].items())
                 return f"at {shapes}: {outcome}"
         return None
+
+    def _with_first_step(self, script: Script, proof: Proof) -> Proof:
+        """Few runtimes take an empty tensor, and no rewrite changes that."""
+        evidence = self._evidence
+        assert evidence.first_step
+        steps = 1 + len(evidence.sizes["generation"].feeds)
+        if (outcome := judge(evidence, script.run, evidence.first_step)).works:
+            return replace(proof, generated_steps=steps)
+        text = f"its cache cannot be empty ({outcome}); start with one position that the mask hides"
+        return replace(proof, generated_steps=steps - 1, flaws=[*proof.flaws, Flaw(text, True, is_slight=True)])
 
     def _narrowed(self, candidate: Candidate) -> dict[str, Any]:
         """The interface of a model that fails at some size: with only its batch free if that works, or else none."""

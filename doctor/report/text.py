@@ -45,6 +45,7 @@ def verified(checked: Mapping[str, Any]) -> str:
     text = f"matches {checked['reference']}" + (f" (after {repairs})" if repairs else "")
     text += f" on {checked['samples']} new inputs"
     text += f" and {count} edge inputs" if (count := checked.get("edge_samples")) else ""
+    text += f", and over {count} steps of generation" if (count := checked.get("generated_steps")) else ""
     text += f", error {max(checked['errors'].values(), default=0):.1e}"
     if checked.get("tolerance_is_measured"):
         text += f"; the source's own rounding allows {checked['tolerance']:.2g}"

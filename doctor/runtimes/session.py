@@ -4,13 +4,13 @@ import atexit
 import contextlib
 import gc
 import logging
+import math
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import Any, Self
 
 from doctor import limits, registry
 from doctor.errors import RuntimeFailure, UnavailableTarget
+from doctor.runtimes.alarm import Alarm
 from doctor.runtimes.base import WORKERS, worker_command
 from doctor.targets import Target, parse_version, target_of
 
@@ -46,6 +47,9 @@ class Worker:
         self._noise = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         self._process: subprocess.Popen[bytes] | None = None
         self.starts = 0
+        # The time that its calls took, without any spent waiting for a processor.
+        self.seconds_worked = 0.0
+        self._processor_seconds = 0.0
         self.most_seconds = limits.CALL_SECONDS
         self._running()
 
@@ -74,17 +78,18 @@ class Worker:
 
         process = self._running()
         assert process.stdin and process.stdout
-        alarm = threading.Timer(seconds, process.kill)
-        alarm.daemon = True
-        alarm.start()
+        alarm, start = Alarm(process, seconds, self._processor_seconds), time.monotonic()
         try:
-            send(process.stdin, {"call": function, "arguments": arguments, "seconds": seconds})
+            send(process.stdin, {"call": function, "arguments": arguments, "seconds": alarm.latest})
             reply = receive(process.stdout)
         # Writing to a dead process is a broken pipe, or on Windows an invalid argument.
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise self._death(process, seconds, alarm) from None
         finally:
             alarm.cancel()
+        used = reply.get("processor_seconds", math.inf) - self._processor_seconds
+        self.seconds_worked += min(used, time.monotonic() - start)
+        self._processor_seconds = reply.get("processor_seconds", 0.0)
         self._take_noise()
         if "error" in reply:
             message = " ".join(reply["error"].replace(f"{self._scratch}{os.sep}", "").split())
@@ -106,6 +111,7 @@ class Worker:
     def _running(self) -> subprocess.Popen[bytes]:
         if self._process is None:
             self.starts += 1
+            self._processor_seconds = 0.0
             self._process = subprocess.Popen(
                 self._command,
                 stdin=subprocess.PIPE,
@@ -116,12 +122,12 @@ class Worker:
             )
         return self._process
 
-    def _death(self, process: subprocess.Popen[bytes], seconds: float, alarm: threading.Timer) -> RuntimeFailure:
+    def _death(self, process: subprocess.Popen[bytes], seconds: float, alarm: Alarm) -> RuntimeFailure:
         code = process.wait()
         self.stop()
         last_words = (self._take_noise().strip().splitlines() or [""])[-1][:300]
-        alarm.join(0.05)
-        if not alarm.is_alive():
+        if alarm.has_rung:
+            self.seconds_worked += seconds
             return RuntimeFailure(f"no answer in {seconds:.0f} s", "timeout")
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         return RuntimeFailure(f"the runtime crashed ({cause}) {last_words}".strip(), "crash")
@@ -178,6 +184,10 @@ class Session:
         finally:
             for worker in workers:
                 worker.most_seconds = limits.CALL_SECONDS
+
+    def clock(self) -> float:
+        """Seconds of work so far, ours and the workers'. By it, a busy machine changes no verdict."""
+        return time.thread_time() + sum(worker.seconds_worked for worker in self._workers.values())
 
     def holds(self, path: Path) -> bool:
         return path.is_relative_to(self._scratch.name)

@@ -35,7 +35,7 @@ def serve(module_name: str) -> None:
             traceback.print_exc()
             reply = {"error": str(error).strip() or type(error).__name__, "on_cpu": getattr(error, "on_cpu", [])}
         faulthandler.cancel_dump_traceback_later()
-        send(replies, reply)
+        send(replies, {**reply, "processor_seconds": time.process_time()})
 
 
 def _limit_memory(share: float) -> None:

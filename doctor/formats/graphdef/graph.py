@@ -1,7 +1,5 @@
 """Names, edges, types and constants of a GraphDef."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
@@ -80,7 +78,7 @@ def const_array(node: NodeDef) -> np.ndarray | None:
         values = np.array(getattr(proto, _VALUE_FIELDS.get(name, "int_val")) or [0], dtype)[: math.prod(shape)]
         # A short list is filled up with its last value.
         return np.concatenate([values, np.repeat(values[-1:], math.prod(shape) - len(values))]).reshape(shape)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
 
 

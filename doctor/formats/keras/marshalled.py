@@ -45,7 +45,7 @@ def read_code(content: bytes, layout: str) -> Code | None:
     reader = _Reader(content, LAYOUTS[layout].split())
     try:
         code = reader.read(0)
-    except (ValueError, IndexError, KeyError, TypeError, struct.error):
+    except ValueError, IndexError, KeyError, TypeError, struct.error:
         return None
     return code if isinstance(code, Code) and reader.position == len(content) else None
 

@@ -1,7 +1,5 @@
 """A Caffe or Darknet model as a list of layers, with the kinds, settings and names that OpenCV gives them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field

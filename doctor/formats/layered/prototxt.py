@@ -1,7 +1,5 @@
 """Protobuf's text format, read and written with no schema, since every fork of Caffe has fields of its own."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import re

@@ -29,9 +29,8 @@ class TensorFlow(Runtime):
         return [
             f"{package}=={target.release}.*",
             "keras==3.16.*",
-            "tf2onnx==1.17.*",
+            "tf2onnx==1.18.*",
             "onnx==1.24.*",
-            "ml-dtypes<0.7",
             NUMPY_2,
         ]
 

@@ -27,7 +27,7 @@ _LEAST_VALUES = 60
 Key = TypeVar("Key")
 
 
-def edge_feeds(operands: Mapping[Key, tuple[Shape, Any]], most: int = 20) -> list[dict[Key, np.ndarray]]:
+def edge_feeds[Key](operands: Mapping[Key, tuple[Shape, Any]], most: int = 20) -> list[dict[Key, np.ndarray]]:
     """For operands of these shapes and types. Small ones need several feeds to meet every value."""
     rng, size = np.random.default_rng(0), max(math.prod(shape) for shape, _ in operands.values())
     count = min(math.ceil(_LEAST_VALUES / max(size, 1)), most)

@@ -22,5 +22,5 @@ class Draft:
     settings: Arrays = field(default_factory=dict)
     run_options: Mapping[str, Any] = field(default_factory=dict)
 
-    def then(self, graph: Graph, *steps: Step, **changes: Any) -> "Draft":
+    def then(self, graph: Graph, *steps: Step, **changes: Any) -> Draft:
         return replace(self, graph=graph, steps=(*self.steps, *steps), **changes)

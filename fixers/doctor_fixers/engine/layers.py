@@ -42,7 +42,7 @@ def check_layers(
         adapted, bindings = backend.adapt(cut)
         known = {value: port.apply(fed[port.source]) for value, port in zip(adapted.inputs, bindings, strict=True)}
         candidate = backend.candidate(settle(adapted, known), bindings)
-    except (Decline, Stuck):
+    except Decline, Stuck:
         return None
     try:
         [got] = candidate.run(backend.worker, [fed])[0]

@@ -114,7 +114,7 @@ def repair_in_context(search: Search, graph: Graph, feeds: list[Known], toleranc
                 if locator.verdict(search.settle(broken, fed), fed, expected).works:
                     search.applied = applied
                     return search.settle(graph, locator.known)
-            except (Decline, Stuck, RuntimeFailure):
+            except Decline, Stuck, RuntimeFailure:
                 pass
             search.plans, search.applied = plans, applied
     raise Stuck(suspect, Failure(locator.verdict(broken, fed, expected), tuple(dict.fromkeys(tried))))

@@ -1,7 +1,5 @@
 """Asks the target about each kind of node in a graph, and lowers the kinds that it fails."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence

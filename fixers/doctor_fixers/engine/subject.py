@@ -2,9 +2,10 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from doctor.errors import Unrepairable
+from doctor.hints import Shape
 from doctor.ports import Arrays
 from doctor.proof.candidate import Candidate
 from doctor.proof.decisions import Watch
@@ -14,6 +15,7 @@ from doctor.targets import Target
 from doctor_fixers.engine import route
 from doctor_fixers.engine.backend import backend_class
 from doctor_fixers.engine.decisions import DECIDING, varying_values, watch
+from doctor_fixers.engine.fitting_sizes import shapes_that_fit
 from doctor_fixers.engine.layers import check_layers
 from doctor_fixers.engine.probe import evaluate
 from doctor_fixers.engine.search import Search
@@ -57,6 +59,12 @@ class DraftSubject(Subject):
             return route.locate(trial, self.draft)
         except Unrepairable as error:
             return Culprit.of(error)
+
+    def shapes_that_fit(self, refused: Mapping[str, Shape], given: Collection[str]) -> dict[str, Shape] | None:
+        try:
+            return shapes_that_fit(self.draft.graph, refused, given)
+        except Unrepairable:
+            return None
 
     def watch(self) -> Watch | None:
         try:

@@ -1,8 +1,6 @@
 """Makes nodes. Each is simplified, folded and given its shapes as it is made, so rebuilding a graph evaluates it as
 far as its constants allow."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -105,7 +103,7 @@ def _as_values(name: str, operands: Sequence[Any]) -> tuple[Value | None, ...]:
         array = np.asarray(operand)
         return constant(array.astype(tied.get(kind, _untied_type(kind, array)), copy=False))
 
-    return tuple(map(as_value, kinds, operands))
+    return tuple(map(as_value, kinds, operands, strict=False))
 
 
 def _untied_type(kind: Any, array: np.ndarray) -> Any:

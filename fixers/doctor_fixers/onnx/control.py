@@ -19,7 +19,7 @@ def make_control(node: Node, hinted: list[Value]) -> list[Value]:
     if node.op == "If":
         node.attrs = {name: _specialise(body, [], node) for name, body in node.bodies.items()}
         then, otherwise = node.attrs["then_branch"].outputs, node.attrs["else_branch"].outputs
-        outputs = list(map(_merge, then, otherwise))
+        outputs = list(map(_merge, then, otherwise, strict=False))
     elif node.op == "Loop":
         outputs = _loop(node)
     elif node.op == "Scan":
@@ -53,7 +53,7 @@ def _loop(node: Node) -> list[Value]:
     carried = [_like(node[index]) for index in range(2, len(node.inputs) - node.captures)]
     while True:
         body = _specialise(node.attrs["body"], [Value(np.int64, ()), Value(bool, ()), *carried], node)
-        merged = list(map(_merge, carried, body.outputs[1:]))
+        merged = list(map(_merge, carried, body.outputs[1:], strict=False))
         if [value.shape for value in merged] == [value.shape for value in carried]:
             break
         carried = merged

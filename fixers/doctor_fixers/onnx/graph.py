@@ -4,8 +4,6 @@ A graph is its inputs and outputs; its nodes are whatever the outputs need. So c
 nothing, and all the targets of a run share one graph.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Turns an ONNX file into a Graph, and repairs what is wrong with the file on the way."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any

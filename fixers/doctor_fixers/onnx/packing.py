@@ -89,13 +89,19 @@ def packed_form(array: np.ndarray) -> Packed | None:
         return None
     axes = [axis for axis, size in enumerate(array.shape) if 1 < size <= array.size // _LEAST_ROW]
     for axis in (None, *axes):
-        if found := as_codes(array, axis):
+        if (found := as_codes(array, axis)) and _keeps_whole_numbers(array, found):
             return found
     with np.errstate(over="ignore"):
         for part in (array.flat[:_SAMPLE], array):
             if not np.array_equal(halves := part.astype(np.float16), part):
                 return None
     return Packed(halves)
+
+
+def _keeps_whole_numbers(array: np.ndarray, form: Packed) -> bool:
+    """They may be positions or classes, which the least rounding would spoil."""
+    is_whole = all(np.array_equal(np.rint(part), part) for part in (array.flat[:_SAMPLE], array))
+    return not is_whole or form.step is None or np.array_equal(np.rint(form.step), form.step)
 
 
 def weights_of(graph: Graph) -> list[Value]:

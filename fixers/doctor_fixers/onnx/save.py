@@ -63,7 +63,7 @@ class _Writer:
         for value, name in copies:
             proto.node.append(node_proto("Identity", [self._name(value, names)], [name], {}, self.nodes.fresh(name)))
         proto.input.extend(_note(value, names[value]) for value in graph.inputs[:formals])
-        proto.output.extend(map(_note, graph.outputs, outputs))
+        proto.output.extend(map(_note, graph.outputs, outputs, strict=False))
         return proto
 
     def _name(self, value: Value | None, names: dict[Value, str]) -> str:

@@ -1,12 +1,9 @@
 """Checkpoints, SavedModels, Keras files and objects in memory."""
 
-import importlib.machinery
-import importlib.util
 import json
 import runpy
 import shutil
 import zipfile
-from pathlib import Path
 
 import h5py
 import keras
@@ -16,6 +13,7 @@ import pytest
 import tensorflow as tf
 
 import doctor
+from doctor.runtimes.environments import environment
 from fixtures import graphs, keras_models
 from fixtures.onnx_models import normal
 
@@ -130,9 +128,9 @@ def test_the_zip_form_is_written_and_read(tmp_path):
 
 
 def test_a_custom_operator_is_kept_and_verified_with_its_library(tmp_path):
-    # Importing the package would switch protobuf to pure Python for every process that a later test starts.
-    package = Path(importlib.util.find_spec("onnxruntime_extensions").origin).parent
-    [library] = package.glob(f"_extensions_pydll*{importlib.machinery.EXTENSION_SUFFIXES[0]}")
+    # The package has no wheel for this Python. Only its library of operators is needed, which any Python can load.
+    python = environment("onnxruntime-extensions", ["onnxruntime-extensions==0.15.*"], print)
+    [library] = python.parent.parent.rglob("_extensions_pydll*.so")
     graph = graphs.graph_def(lambda: tf.math.segment_sum(tf.reshape(graphs.image(), [4, -1]), np.array([0, 0, 1, 1])))
     options = {"custom_ops": {"SegmentSum": "ai.onnx.contrib"}, "inputs": {"image": graphs.SHAPE}}
     [alone] = doctor.convert(graph, "onnx", tmp_path / "m.onnx", **options).targets

@@ -34,7 +34,7 @@ class Scale:
     zero: np.ndarray
     axis: int = 0
 
-    def is_like(self, other: "Scale") -> bool:
+    def is_like(self, other: Scale) -> bool:
         return np.array_equal(self.step, other.step) and np.array_equal(self.zero, other.zero)
 
 

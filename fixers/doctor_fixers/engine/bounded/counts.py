@@ -1,7 +1,5 @@
 """Arithmetic on lengths that are known only at run time. It sees that n + (10 - n) is 10, and that min(n, 10) <= 10."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import Any

@@ -74,7 +74,7 @@ def fewest_axes(node: Node) -> Results:
             return reshape(value, [])
         return reshape(value, [1] * (2 - len(groups)) + [math.prod(shape[axis] for axis in run) for run in groups])
 
-    return reshape(remake(node, [*map(merged, tensors, padded), *node.inputs[len(tensors) :]])[0], dims)
+    return reshape(remake(node, [*map(merged, tensors, padded, strict=False), *node.inputs[len(tensors) :]])[0], dims)
 
 
 @lowering(*BROADCASTING, stage=Stage.GENERIC)

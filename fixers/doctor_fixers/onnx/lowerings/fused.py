@@ -49,7 +49,7 @@ def unfuse_attention(node: Node) -> Results:
         require(all(value.rank == 3 for value in projections))
         if node.input(3):
             biases = make("Split", [node[3], [value.dim(2) for value in projections]], {"axis": 0}, 3)
-            projections = list(map(op.Add, projections, biases))
+            projections = list(map(op.Add, projections, biases, strict=False))
     query, key, value = (move_axis(reshape(v, [*v.dims[:2], heads, -1]), 2, 1) for v in projections)
     scores = query @ move_axis(key, 3, 2) * (node.attr("scale") or 1 / math.sqrt(query.dims[3]))
     scores = scores + node[5] if node.input(5) else scores

@@ -94,7 +94,7 @@ class Interface:
         try:
             larger = self.build(_changed(self.shapes, axes, 1 if axes == _BATCH else _GROWTH))
             graph = self.build(opened)
-        except (UnreadableModel, Decline):
+        except UnreadableModel, Decline:
             return
         # A Reshape with a batch of 1 in it would run the pictures together. DetectionOutput numbers them.
         numbered = {layer.name for layer in self._source.layers if layer.kind == "DetectionOutput"}

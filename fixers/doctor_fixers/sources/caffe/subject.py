@@ -160,7 +160,7 @@ class CaffeSubject(DraftSubject):
         ranges = list(dict.fromkeys([(round(drawn.min().item(), 2), round(drawn.max().item(), 2)), *self.pixel_ranges]))
         try:
             return provoke.provoking_picture(graph, heads, feed, self._picture_name, ranges, self.session)
-        except (Decline, RuntimeFailure):
+        except Decline, RuntimeFailure:
             return None
 
     def _graph_for(self, feed: Arrays) -> Graph:

@@ -1,6 +1,7 @@
 """An ONNX source: ONNX Runtime with its optimiser off is the reference."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,7 +14,7 @@ from doctor.formats.onnx import OnnxSource, all_nodes, port_of
 from doctor.formats.onnx_operators import training_switch, uses_batch_statistics
 from doctor.formats.onnx_view import OnnxView
 from doctor.hints import Hints, Shape
-from doctor.ports import Arrays, Binding, Dims
+from doctor.ports import Arrays, Binding, Dims, Port
 from doctor.proof.candidate import Candidate, Step, copy_files
 from doctor.proof.subject import row_by_row
 from doctor.proof.trial import Attempts, Trial
@@ -35,6 +36,8 @@ from doctor_fixers.sources.onnx.cut import cut, resolve
 from doctor_fixers.sources.onnx.reference import MixedReference
 from doctor_fixers.sources.onnx.rounding import rounded_values, twin_of
 
+_SIZE_KEYS = ("imgsz", "img_size", "image_size", "input_size")
+
 
 class OnnxSubject(DraftSubject):
     framework = "ONNX Runtime"
@@ -47,6 +50,7 @@ class OnnxSubject(DraftSubject):
         weights = {tensor.name for tensor in graph.initializer}
         bounds = _index_bounds(self._model)
         self.inputs = [replace(port_of(v), bound=bounds.get(v.name)) for v in graph.input if v.name not in weights]
+        self.inputs = [replace(port, usual=_usual_size(port, self._model)) for port in self.inputs]
         declared = {value.name: port_of(value) for value in graph.output}
         self.outputs = [declared[resolve(name, list(declared))] for name in dict.fromkeys(hints.outputs or declared)]
         self._options = {"library": str(Path(hints.custom_op_library).resolve())} if hints.custom_op_library else {}
@@ -242,6 +246,14 @@ class OnnxSubject(DraftSubject):
         outputs = row_by_row(run, feed)
         self._row_by_row, self.framework = True, "ONNX Runtime, one row at a time"
         return outputs
+
+
+def _usual_size(port: Port, model: onnx.ModelProto) -> tuple[int, int] | None:
+    """The height and width that the exporter noted, as in Ultralytics' `imgsz: [480, 640]`."""
+    noted = next((entry.value for entry in model.metadata_props if entry.key in _SIZE_KEYS), "")
+    sides = [int(side) for side in re.findall(r"[1-9][0-9]{1,3}", str(noted))]
+    is_open_picture = port.shape and len(port.shape) == 4 and port.shape[1:].count(None) == 2
+    return (sides[0], sides[-1]) if is_open_picture and len(sides) in (1, 2) else None
 
 
 def _index_bounds(model: onnx.ModelProto) -> dict[str, int]:

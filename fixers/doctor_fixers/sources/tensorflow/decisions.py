@@ -46,7 +46,7 @@ def watch(frozen: Frozen, worker: Worker) -> Watch | None:
             opened_at[0] = worker.starts
         fed = {network.inputs[name]: array for name, array in (feed | zeros).items()}
         [values] = worker.call("evaluate", key=_KEY, feeds=[fed], outputs=fetched)
-        return list(map(margin, values[::2], values[1::2]))
+        return list(map(margin, values[::2], values[1::2], strict=False))
 
     return Watch(decisions, margins)
 

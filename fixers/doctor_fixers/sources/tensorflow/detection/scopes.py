@@ -23,7 +23,7 @@ class Scope:
     outputs: list[str]
 
     @staticmethod
-    def of(name: str, nodes: list[Any], graph: GraphIndex, fetched: Iterable[str]) -> "Scope":
+    def of(name: str, nodes: list[Any], graph: GraphIndex, fetched: Iterable[str]) -> Scope:
         inside = {node.name for node in nodes}
         read = (name for node in graph.nodes.values() if node.name not in inside for name in data_inputs(node))
         inputs = (name for node in nodes for name in data_inputs(node) if node_of(name) not in inside)

@@ -31,7 +31,7 @@ class Network:
     inputs: dict[str, str]
     outputs: dict[str, str]
 
-    def pruned(self) -> "Network":
+    def pruned(self) -> Network:
         return Network(pruned(self.proto, self.outputs.values(), self.inputs.values()), self.inputs, self.outputs)
 
     @property

@@ -35,7 +35,7 @@ class Frozen:
     steps: tuple[Step, ...] = ()
     states: tuple[State, ...] = ()
 
-    def with_shapes(self, ports: list[Port]) -> "Frozen":
+    def with_shapes(self, ports: list[Port]) -> Frozen:
         network = self.network.pruned()
         nodes = GraphIndex(network.proto).nodes
         for port in ports:

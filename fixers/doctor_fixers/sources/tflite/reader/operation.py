@@ -1,7 +1,5 @@
 """One operator of a TFLite file, as the function that reads it sees it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

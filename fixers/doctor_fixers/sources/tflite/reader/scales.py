@@ -33,7 +33,7 @@ class Scale:
     axis: int = 0
 
     @property
-    def inside(self) -> "Scale":
+    def inside(self) -> Scale:
         return replace(self, zero=np.asarray(unsigned(self.zero)))
 
     def real_array(self, codes: np.ndarray) -> np.ndarray:

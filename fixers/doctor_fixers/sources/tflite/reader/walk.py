@@ -183,7 +183,7 @@ def _results(operation: Operation, reading: Reading) -> list[Any]:
     if not (pairs := {n: content for n, content in contents.items() if isinstance(content, Complex)}):
         return read({})
     reals = read({n: pair.real for n, pair in pairs.items()})
-    return list(map(Complex, reals, read({n: pair.imaginary for n, pair in pairs.items()})))
+    return list(map(Complex, reals, read({n: pair.imaginary for n, pair in pairs.items()}), strict=False))
 
 
 def read_model(

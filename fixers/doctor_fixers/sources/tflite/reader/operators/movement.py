@@ -235,7 +235,7 @@ def space_to_batch(operation: Operation) -> Value:
     rest = [0] * (x.rank - 1 - len(blocks))
     x = op.Pad(x, vector([0, *pairs[0::2], *rest, 0, *pairs[1::2], *rest]))
     batch, *sizes = sizes_of(x)
-    coarse, channels = list(map(quotient, sizes, blocks)), sizes[len(blocks) :]
+    coarse, channels = list(map(quotient, sizes, blocks, strict=False)), sizes[len(blocks) :]
     spread = reshaped(x, [batch, *(size for pair in zip(coarse, blocks, strict=True) for size in pair), *channels])
     end = 2 * len(blocks) + 1
     moved = op.Transpose(spread, perm=[*range(2, end, 2), 0, *range(1, end, 2), *range(end, spread.rank)])
