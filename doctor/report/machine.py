@@ -10,7 +10,7 @@ from doctor.results import CheckResult
 
 FORMAT_VERSION = 1
 # A port has these only while a model is being run, to guess its inputs by.
-_UNPUBLISHED = ("usual", "channels", "example", "is_sequence")
+_UNPUBLISHED = ("usual", "channels", "example", "is_sequence", "size_names")
 
 
 def to_json(content: Any) -> str:

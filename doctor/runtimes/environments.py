@@ -11,7 +11,7 @@ from pathlib import Path
 from doctor.errors import UnavailableTarget
 from doctor.targets import Target
 
-_PYTHONS = ("3.11", "3.12", "3.13", "3.10", "3.9", "3.8", "3.7")
+_PYTHONS = ("3.13", "3.12", "3.11", "3.10", "3.9", "3.8", "3.7")
 _READY = "ready"
 _OTHER_RELEASES = ("UV_OVERRIDE", "UV_CONSTRAINT", "UV_PROJECT", "UV_WORKING_DIR")
 

@@ -98,10 +98,10 @@ def test_a_custom_layer_needs_its_code(typed, tmp_path):
 def test_a_release_is_named_only_if_the_model_ran_there(typed, tmp_path):
     assert "opencv@5.1" in commands(typed(f"model-doctor fix '{COUNTING(tmp_path)}' -t opencv@4.6")[1])[1]
     # The rules find no error in this model, and it runs nowhere at the shapes that are guessed.
-    path = onnx_file(build("(float[1,N] x) => (y) { y = Reshape(x, to) }", to=[7, 11]))(tmp_path)
+    path = onnx_file(build("(float[1,N] x) => (y) { y = Gather<axis=1>(x, far) }", far=[0, 99_999]))(tmp_path)
     status, report = typed(f"model-doctor fix '{path}' -t ort@1.16 --verbose")
     assert status == 1 and "ort@1.32" not in report and "tried:" in report and "--input NAME=SHAPE" in report
-    assert typed(f"model-doctor fix '{path}' -t ort@1.16 --input x=1x77")[0] == 0
+    assert typed(f"model-doctor fix '{path}' -t ort@1.16 --input x=1x100000")[0] == 0
 
 
 def test_a_near_miss_is_offered_a_tolerance_that_holds(typed, tmp_path, session):

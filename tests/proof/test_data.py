@@ -73,9 +73,9 @@ def test_an_open_first_axis_may_be_time(saved, fixed):
 
 
 def test_a_failure_says_when_no_guessed_shape_fitted(saved, fixed):
-    path = saved(build("(float[1,N] x) => (y) { y = Reshape(x, to) }", to=[7, 11]))
+    path = saved(build("(float[1,N] x) => (y) { y = Gather<axis=1>(x, far) }", far=[0, 99_999]))
     assert "--input NAME=SHAPE" in fixed(path, "litert", "failed").manifest["failure"]["advice"]
-    fixed(path, "litert", inputs={"x": (1, 77)})
+    fixed(path, "litert", inputs={"x": (1, 100_000)})
 
 
 def test_a_second_size_keeps_the_channels(tmp_path, fixed):
@@ -121,3 +121,22 @@ def test_every_sample_is_run(saved, fixed):
     assert fixed(saved(model), "ort", "ok", data={"x": ids}).manifest["verification"]["samples"] >= 99
     ids[-1] += 2**40
     assert doctor.check(saved(model), ["opencv@4.14"], data={"x": ids}).targets[0].verdict == "broken"
+
+
+def test_a_size_is_worked_out_from_what_the_graph_does_with_it(saved, fixed):
+    path = saved(build("(float[1,N] x) => (y) { y = Reshape(x, to) }", to=[7, 11]))
+    assert fixed(path, "litert").manifest["inputs"][0]["example_shape"] == [1, 77]
+
+
+def test_named_sizes_and_their_sums_agree(saved, fixed):
+    text = "(float[past,4] a, float[new,4] b, float[total,4] c) => (y) { j = Concat<axis=0>(a, b) y = Add(j, c) }"
+    model = build(text)
+    model.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "past + new"
+    a, b, c = (port["example_shape"][0] for port in fixed(saved(model), "ort", "ok").manifest["inputs"])
+    assert a + b == c
+
+
+def test_a_pictures_size_comes_from_the_metadata(saved, fixed):
+    model = build("(float[1,3,H,W] x) => (y) { y = Conv<kernel_shape=[3,3]>(x, w) }", w=normal(2, 3, 3, 3))
+    model.metadata_props.add(key="imgsz", value="[48, 64]")
+    assert fixed(saved(model), "ort", "ok").manifest["inputs"][0]["example_shape"] == [1, 3, 48, 64]

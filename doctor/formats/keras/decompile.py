@@ -17,6 +17,8 @@ _OPERATORS: dict[str, type[ast.operator] | None] = {
 }  # fmt: skip
 _COMPARISONS = (ast.Lt, ast.LtE, ast.Eq, ast.NotEq, ast.Gt, ast.GtE)
 _WITHOUT_EFFECT = ("COPY_FREE_VARS", "EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL", "RESUME")
+# Those of Python 3.15's own that are no class or function.
+_COMMON_CONSTANTS = {7: None, 8: "", 9: True, 10: False, 11: -1}
 _MOST_INSTRUCTIONS = 2000
 _MOST_LITERALS = 100_000
 
@@ -118,6 +120,8 @@ class Decompiler:
             return literal(code.constants[argument])
         if name == "LOAD_SMALL_INT":
             return literal(argument)
+        if name == "LOAD_COMMON_CONSTANT" and argument in _COMMON_CONSTANTS:
+            return literal(_COMMON_CONSTANTS[argument])
         if name == "LOAD_DEREF":
             return self._variables[code.cells[argument]]
         if name == "LOAD_GLOBAL":
@@ -128,9 +132,8 @@ class Decompiler:
             return ast.Attribute(self._stack.pop(), identifier(code.names[argument >> (self._python >= (3, 12))]))
         if name == "IMPORT_NAME":
             _, members = self._pop(2)
-            return dotted(
-                code.names[argument] if isinstance(members, ast.Tuple) else code.names[argument].split(".")[0]
-            )
+            module = code.names[argument >> 2 * (self._python >= (3, 15))]
+            return dotted(module if isinstance(members, ast.Tuple) else module.split(".")[0])
         if name == "IMPORT_FROM":
             return ast.Attribute(self._stack[-1], identifier(code.names[argument]))
         return None

@@ -7,7 +7,7 @@ from pathlib import Path
 from doctor.runtimes.base import NUMPY_2, WORKERS, Runtime, distribution_version
 from doctor.targets import Target, Version, parse_version
 
-_COMPANIONS = ("tf2onnx", "tf-keras", "tensorflow-model-optimization")
+_COMPANIONS = ("tf2onnx", "tf-keras", "tensorflow-model-optimization", "setuptools")
 
 
 class TensorFlow(Runtime):
@@ -31,6 +31,8 @@ class TensorFlow(Runtime):
             "keras==3.16.*",
             "tf2onnx==1.18.*",
             "onnx==1.24.*",
+            # tensorflow-model-optimization imports distutils.
+            "setuptools",
             NUMPY_2,
         ]
 

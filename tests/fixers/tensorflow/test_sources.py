@@ -128,7 +128,7 @@ def test_the_zip_form_is_written_and_read(tmp_path):
 
 
 def test_a_custom_operator_is_kept_and_verified_with_its_library(tmp_path):
-    # The package has no wheel for this Python. Only its library of operators is needed, which any Python can load.
+    # The package has no wheel for this Python. Only its library of operators is needed, which this one can load too.
     python = environment("onnxruntime-extensions", ["onnxruntime-extensions==0.15.*"], print)
     [library] = python.parent.parent.rglob("_extensions_pydll*.so")
     graph = graphs.graph_def(lambda: tf.math.segment_sum(tf.reshape(graphs.image(), [4, -1]), np.array([0, 0, 1, 1])))

@@ -14,13 +14,13 @@ from doctor_fixers.sources.caffe.network import builds
 
 @builds("Accum")
 def accumulate(layer: Layer, *inputs: Value) -> Value:
-    sides = np.max([x.dims[2:] for x in inputs], axis=0)
+    sides = np.max([x.dims[2:] for x in inputs], axis=0).tolist()
     asked = [layer.get("top_height", 0), layer.get("top_width", 0)]
     if layer.get("have_reference", False):
         sides, inputs = inputs[-1].dims[2:], inputs[:-1]
-    elif not layer.get("size_divisible_by", 0) and (asked > sides).all():
+    elif not layer.get("size_divisible_by", 0) and np.greater(asked, sides).all():
         sides = asked
-    return op.Concat(*(resized(x, list(sides), ALIGNED) for x in inputs), axis=1)
+    return op.Concat(*(resized(x, sides, ALIGNED) for x in inputs), axis=1)
 
 
 @builds("FlowWarp")
