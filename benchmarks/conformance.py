@@ -5,6 +5,7 @@ It prints the share that each target gets right, and every false claim, for whic
 
 import argparse
 import json
+import random
 from collections import Counter
 from dataclasses import astuple
 from fnmatch import fnmatch
@@ -21,10 +22,10 @@ _CASES_PER_SESSION = 100
 Verdicts = dict[str, dict[str, tuple[str, str]]]
 
 
-def run(names: list[str], verdicts: Verdicts, record: Path | None) -> None:
+def run(names: list[str], targets: list[str], verdicts: Verdicts, record: Path | None) -> None:
     def open_targets(name: str) -> list[str]:
         known = verdicts.setdefault(name, {})
-        return [target for target in TARGETS if target not in known or known[target][0] != "match"]
+        return [target for target in targets if target not in known or known[target][0] != "match"]
 
     # Tests that have no verdict yet go first, so a run that was interrupted carries on.
     names = sorted(filter(open_targets, names), key=lambda name: bool(verdicts[name]))
@@ -41,16 +42,22 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("globs", nargs="*", default=["*"], help="names of tests, without `test_`")
     parser.add_argument("--record", type=Path, help="keep the verdicts here; a later run repeats only the misses")
+    parser.add_argument("--sample", type=int, metavar="N", help="only so many of the tests, drawn at random")
+    parser.add_argument("--seed", type=int, default=0, help="of that draw")
+    parser.add_argument("--target", action="append", choices=TARGETS, help="only this target; may be repeated")
     arguments = parser.parse_args()
+    targets = arguments.target or list(TARGETS)
     names = [name for name in plain_cases() if any(fnmatch(name, glob) for glob in arguments.globs)]
+    if arguments.sample:
+        names = sorted(random.Random(arguments.seed).sample(names, min(arguments.sample, len(names))))
     verdicts = json.loads(arguments.record.read_text()) if arguments.record and arguments.record.exists() else {}
-    run(names, verdicts, arguments.record)
-    for target in TARGETS:
+    run(names, targets, verdicts, arguments.record)
+    for target in targets:
         kinds = Counter(verdicts[name][target][0] for name in names)
         right = kinds.pop("match", 0)
         misses = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
         print(f"{target:12} {right} of {len(names)} ({right / len(names):.1%})  {misses}")
-    lies = [(name, target) for name in names for target in TARGETS if verdicts[name][target][0] == "false claim"]
+    lies = [(name, target) for name in names for target in targets if verdicts[name][target][0] == "false claim"]
     for name, target in lies:
         print(f"FALSE CLAIM {name} {target}: {verdicts[name][target][1]}")
     return 1 if lies else 0
