@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Version = tuple[int, ...]
 
 # Only digits and dots pass, so a label can steer neither an install nor a path.
-_RELEASE = re.compile(r"[0-9]{1,3}(\.[0-9]{1,3}){0,3}")
+_RELEASE = re.compile(r"[0-9]{1,4}(\.[0-9]{1,3}){0,3}")
 
 
 def parse_version(text: str) -> Version:

@@ -72,6 +72,7 @@ def attempt(
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     entries, more = evidence.subject.companions(trial) if job is repair and not goal else ({}, {})
     more = {**more, **({} if goal else files_beside(evidence.subject))}
+    more |= {} if goal else target.home.companions(folder / found[0].model)
     content = manifest.success(trial, *found) | entries
     if goal and found[1].outcome.verdict == "works":
         content["limits"] += changed_edges(trial, found[0])

@@ -59,6 +59,8 @@ class Runtime(ABC):
     imports_channels_first = False
     # Whether an output may come in another type than the model says.
     changes_output_types = False
+    # Whether it computes in float16 unless the app asks for float32. Its calling code then reads `precision`.
+    prefers_float16 = False
 
     @abstractmethod
     def formats(self, version: Version) -> tuple[str, ...]:
@@ -106,6 +108,10 @@ class Runtime(ABC):
 
     def notes(self, manifest: Mapping[str, Any]) -> dict[str, str]:
         """Lines for the report, by heading. `manifest` has the model's interface, and what `measure` gave."""
+        return {}
+
+    def companions(self, model: Path) -> dict[str, str]:
+        """More files that go with the model: the text of each, by name."""
         return {}
 
     def installed_version(self) -> str | None:

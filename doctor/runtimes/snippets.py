@@ -1,5 +1,6 @@
 """The calling code that goes with a model. Names from the model enter it as escaped literals, never in a comment."""
 
+import json
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -23,7 +24,7 @@ def _template(path: Path) -> jinja2.Template:
     """It may extend `python.jinja`, which has all that is the same in every runtime."""
     loader = jinja2.FileSystemLoader([path.parent, _SHARED])
     environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-    environment.filters |= {"py": ascii, "cpp": _cpp_string}
+    environment.filters |= {"py": ascii, "cpp": _cpp_string, "js": json.dumps}
     return environment.get_template(path.name)
 
 

@@ -100,10 +100,11 @@ def packed_form(array: np.ndarray) -> Packed | None:
 
 def _keeps_whole_numbers(array: np.ndarray, form: Packed) -> bool:
     """They may be positions or classes, which the least rounding would spoil."""
-    if form.step is None or not all(np.array_equal(np.rint(part), part) for part in (array.flat[:_SAMPLE], array)):
+    is_whole = all(np.array_equal(np.rint(part), part) for part in (array.flat[:_SAMPLE], array))
+    if form.step is None or form.zero is None or not is_whole:
         return True
     shape = [-1 if axis == form.axis else 1 for axis in range(array.ndim)]
-    return np.array_equal((np.float32(form.codes) - np.reshape(form.zero, shape)) * form.step.reshape(shape), array)
+    return np.array_equal((np.float32(form.codes) - form.zero.reshape(shape)) * form.step.reshape(shape), array)
 
 
 def weights_of(graph: Graph) -> list[Value]:

@@ -1,0 +1,1 @@
+"""The TFLite writer, held to what LiteRT's GPU accelerator takes."""

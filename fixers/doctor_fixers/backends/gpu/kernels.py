@@ -1,0 +1,2 @@
+def for_gpu(graph):
+    return graph
