@@ -59,6 +59,7 @@ def check(
     ignore: Sequence[str] = (),
     max_size_mb: float | None = None,
     max_latency_ms: float | None = None,
+    max_arena: int | None = None,
     progress: Progress = None,
     **options: Unpack[HintOptions],
 ) -> CheckResult:
@@ -67,7 +68,7 @@ def check(
     With `static`, by the rules alone.
     """
     parsed, rules = parse_targets(targets, python), select_rules(select, ignore)
-    budget = Budget(max_size_mb, max_latency_ms)
+    budget = Budget(max_size_mb, max_latency_ms, max_arena)
     with Session(progress) as session:
         source, hints = open_model(model, options, session)
         hints.refuse_metadata()
@@ -81,6 +82,7 @@ def fix(
     targets: Sequence[str] = (),
     *,
     out_dir: PathLike | None = None,
+    max_arena: int | None = None,
     python: PathLike | None = None,
     progress: Progress = None,
     **options: Unpack[HintOptions],
@@ -89,11 +91,11 @@ def fix(
     from doctor.jobs.deliver import default_folder, deliver_each
     from doctor.jobs.repair import repair
 
-    parsed = parse_targets(targets, python)
+    parsed, budget = parse_targets(targets, python), Budget(arena_bytes=max_arena)
     with Session(progress) as session:
         source, hints = open_model(model, options, session, parsed)
         folder = Path(out_dir or default_folder(source, "fixed", session))
-        return FixResult(_label(model), deliver_each(source, hints, parsed, folder, session, repair))
+        return FixResult(_label(model), deliver_each(source, hints, parsed, folder, session, repair, budget))
 
 
 def convert(
@@ -151,6 +153,7 @@ def quantize(
     sparse: bool = False,
     input_stats: Mapping[str, Sequence[float]] | None = None,
     default_range: Sequence[float] = (),
+    max_arena: int | None = None,
     python: PathLike | None = None,
     progress: Progress = None,
     **options: Unpack[HintOptions],
@@ -159,7 +162,7 @@ def quantize(
     from doctor.jobs.deliver import default_folder, deliver_each
     from doctor.jobs.quantization import Recipe
 
-    parsed = parse_targets(targets, python)
+    parsed, budget = parse_targets(targets, python), Budget(arena_bytes=max_arena)
     with Session(progress) as session:
         source, hints = open_model(model, options, session, parsed)
         recipe = Recipe(
@@ -170,7 +173,7 @@ def quantize(
             partial(registry.hook("quantize"), recipe=recipe),
         )
         hints = replace(hints, tolerance=None, rows_are_samples=True)
-        return FixResult(_label(model), deliver_each(source, hints, parsed, folder, session, job))
+        return FixResult(_label(model), deliver_each(source, hints, parsed, folder, session, job, budget))
 
 
 def compare(

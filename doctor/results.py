@@ -42,6 +42,7 @@ class TargetCheck:
     limits: tuple[str, ...] = ()
     unreached: tuple[str, ...] = ()
     notes: Mapping[str, str] = field(default_factory=dict)
+    arena_bytes: int | None = None
 
     @property
     def ok(self) -> bool:

@@ -37,6 +37,7 @@ def request_for(model: Path, settings: Settings, shared: Shared, given: Mapping[
         "ignore": own.get("ignore", ()),
         "max_size_mb": own.get("max-size-mb"),
         "max_latency_ms": own.get("max-latency-ms"),
+        "max_arena": own.get("max-arena"),
     }
     words = shared.words + (["--python", str(own["python"])] if "python" in own else [])
     return Request(model, own.get("targets", ()), options), words

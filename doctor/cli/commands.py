@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import doctor
-from doctor.cli.options import Many, Model, OutDir, Python, Report, Shared, Targets, as_words, job, show
+from doctor.cli.options import Many, MaxArena, Model, OutDir, Python, Report, Shared, Targets, as_words, job, show
 from doctor.errors import UsageError
 
 app = typer.Typer(
@@ -102,6 +102,7 @@ def check(
     jobs: Annotated[int, Option("--jobs", "-j", min=1, help="Models to check at once.")] = 1,
     select: Annotated[Many, Option(metavar="RULE", help="Use only the rules whose id starts like this.")] = None,
     ignore: Annotated[Many, Option(metavar="RULE", help="Leave these rules out.")] = None,
+    max_arena: MaxArena = None,
     python: Python = None,
     report: Report = None,
 ) -> tuple[Any, int]:
@@ -116,6 +117,7 @@ def check(
     _check_report_path(report)
     settings = _settings()
     given = {"targets": target, "static": static, "python": python, "select": select, "ignore": ignore}
+    given["max-arena"] = max_arena
     planned = [request_for(model, settings, shared, given) for model in models_to_check(models or (), settings)]
     requests = [request for request, _ in planned]
     if len(requests) == 1 and format == Format.text and not report:
@@ -145,6 +147,7 @@ def fix(
     model: Model,
     target: Targets = None,
     out_dir: OutDir = None,
+    max_arena: MaxArena = None,
     python: Python = None,
     report: Report = None,
 ) -> tuple[Any, int]:
@@ -156,9 +159,15 @@ def fix(
     """
     _check_report_path(report)
     result = doctor.fix(
-        model, target or _settings().targets, out_dir=out_dir, python=python, progress=shared.progress, **shared.hints
+        model,
+        target or _settings().targets,
+        out_dir=out_dir,
+        max_arena=max_arena,
+        python=python,
+        progress=shared.progress,
+        **shared.hints,
     )
-    return _fix_outcome(result, shared, report, python, "fix", {"--out-dir": out_dir})
+    return _fix_outcome(result, shared, report, python, "fix", {"--out-dir": out_dir, "--max-arena": max_arena})
 
 
 @app.command()
@@ -227,6 +236,7 @@ def quantize(
     sparse: Annotated[bool, Option("--sparse", help="Store TFLite weights that are mostly zero sparsely.")] = False,
     input_stats: Annotated[Many, Option(metavar="[NAME=]MEAN,STD", help="For a quantisation-aware graph.")] = None,
     default_range: Annotated[str | None, Option(metavar="MIN,MAX", help="For its tensors that have no range.")] = None,
+    max_arena: MaxArena = None,
     python: Python = None,
     report: Report = None,
 ) -> tuple[Any, int]:
@@ -251,6 +261,7 @@ def quantize(
         sparse=sparse,
         input_stats=dict(parse_numbers("--input-stats", text) for text in input_stats or ()),
         default_range=parse_numbers("--default-range", default_range)[1] if default_range else (),
+        max_arena=max_arena,
         python=python,
         progress=shared.progress,
         **shared.hints,
@@ -331,7 +342,7 @@ def targets() -> None:
 
     cached = cached_labels()
     lines = [
-        f"{name:7} {runtime.title} {runtime.installed_version() or 'is not installed'}"
+        f"{name:10} {runtime.title} {runtime.installed_version() or 'is not installed'}"
         for name, runtime in runtimes().items()
         if runtime.is_public
     ]

@@ -26,10 +26,11 @@ Targets = Annotated[
         "--target",
         "-t",
         metavar="TARGET",
-        help="opencv, ort or litert, with an optional release: opencv@4.6, opencv@*.",
+        help="opencv, ort, litert, litert-gpu, micro or ort-webgpu, with an optional release: opencv@4.6, opencv@*.",
     ),
 ]
 Python = Annotated[Path | None, Option(help="Use the runtime in this interpreter's environment.")]
+MaxArena = Annotated[int | None, Option(metavar="BYTES", min=1, help="For micro: fail if the arena is larger.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report as one HTML page.")]
 OutDir = Annotated[Path | None, Option(help="Each target gets a folder here. [default: MODEL-fixed]")]
 

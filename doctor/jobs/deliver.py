@@ -14,6 +14,7 @@ from doctor.hints import Hints
 from doctor.jobs import folders, manifest
 from doctor.jobs.advice import advise, later_release
 from doctor.jobs.annotation import files_beside, read_labels
+from doctor.jobs.budget import Budget
 from doctor.jobs.limitations import changed_edges
 from doctor.jobs.repair import repair
 from doctor.proof.candidate import Candidate
@@ -108,7 +109,7 @@ def deliver_file(source: Source, hints: Hints, target: Target, path: Path, sessi
 
 
 def deliver_each(
-    source: Source, hints: Hints, targets: Sequence[Target], out_dir: Path, session: Session, job: Job
+    source: Source, hints: Hints, targets: Sequence[Target], out_dir: Path, session: Session, job: Job, budget: Budget
 ) -> tuple[TargetFix, ...]:
     protected, origin = [source.path, *_users_files(source, hints)], origin_of(source, session)
     for target in targets:
@@ -116,6 +117,9 @@ def deliver_each(
     evidence, results = gather_evidence(source, hints, session), []
     for target in targets:
         content, files = attempt(source, hints, evidence, target, job)
+        if excess := budget.arena_excess(content.get("arena_bytes"), content.get("notes", {})):
+            advice = "`quantize --mode int8` and a smaller --input both shrink it"
+            content, files = manifest.failure(target, source.name, Culprit(excess, advice=advice), []), {}
         folder, model = out_dir / target.label, content.get("model")
         folders.publish(folder, files | (snippets(target, content) if model else {}), content, origin, protected)
         results.append(TargetFix(target.label, content["status"], folder, folder / model if model else None, content))

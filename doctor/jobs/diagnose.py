@@ -187,6 +187,7 @@ def _run_untouched(target: Target, evidence: Evidence, check: TargetCheck) -> Ta
         observed=f"it runs, but {proof.doubt}" if proof.doubt else f"it matches {evidence.subject.framework}",
         errors=proof.outcome.errors,
         latency_ms=proof.outcome.seconds * 1000 if target.home.has_true_latency() else None,
+        arena_bytes=proof.interface.get("arena_bytes"),
         notes=target.home.notes(proof.interface),
         limits=tuple(limits_of(trial, candidate, replace(proof, resize_failure=None))),
         unreached=tuple(evidence.unreached),

@@ -33,6 +33,9 @@ def limits_of(trial: Trial, candidate: Candidate, proof: Proof) -> list[str]:
         limits.append(f"on {len(proof.outcome.toss_ups)} more of the inputs tried, {proof.outcome.toss_ups[0]}")
     texts = [*(flaw.text for flaw in proof.flaws), _left_on_cpu(proof)]
     limits += [text for text in texts if text and text != doubt_of(proof)]
+    if proof.in_float16 and proof.needs_float32:
+        causes = "".join(f"; {trouble}" for trouble in candidate.float16_troubles or ())
+        limits.append(f"the app must ask for float32: in float16, {proof.in_float16.message}{causes}")
     if operators := trial.evidence.subject.own_definitions:
         limits.append(f"nothing else can run {operators}, so our reading of it is not checked against anything")
     return list(dict.fromkeys(limits))

@@ -30,6 +30,7 @@ def success(trial: Trial, candidate: Candidate, proof: Proof) -> dict[str, Any]:
             "samples": proof.samples,
             "edge_samples": proof.edge_samples,
             **({"generated_steps": proof.generated_steps} if proof.generated_steps else {}),
+            **({"float16_error": proof.in_float16.error} if proof.in_float16 and proof.in_float16.works else {}),
             "unreached": evidence.unreached,
             "tolerance": proof.outcome.tolerance or evidence.tolerance,
             "tolerance_is_measured": evidence.is_measured and "quantization" not in proof.details,

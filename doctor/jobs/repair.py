@@ -1,5 +1,7 @@
 """`fix`: the untouched model first, then each candidate in turn, until one is proved."""
 
+from dataclasses import replace
+
 from doctor.errors import Unrepairable, contained
 from doctor.hints import DEFAULT_TOLERANCE
 from doctor.jobs.annotation import annotated
@@ -28,7 +30,10 @@ def repair(trial: Trial) -> tuple[Candidate, Proof] | Culprit:
         trial.note("verification", "; ".join(shortfalls))
         trial.keep_as_fallback(is_sound=not proof.serious_flaws and not proof.doubt)
     if fallbacks:
-        return min(fallbacks, key=lambda found: _badness(found[1]))
+        candidate, proof = min(fallbacks, key=lambda found: _badness(found[1]))
+        if candidate.float16_troubles is None:
+            candidate = replace(candidate, float16_troubles=fallbacks[-1][0].float16_troubles)
+        return candidate, proof
     for candidate in sorted(trial.split, key=lambda each: len(each.on_cpu))[:_MOST_FALLBACKS]:
         candidate = annotated(candidate, trial.evidence.subject)
         if (proof := verifier.prove(candidate)).outcome.works:
@@ -47,11 +52,13 @@ def _shortfalls(trial: Trial, candidate: Candidate, proof: Proof) -> list[str]:
     is_the_sources = outcome.doubt or evidence.random_outputs or proof.layers_checked
     is_open = (outcome.toss_ups or lacks_layers) and not is_the_sources
     texts = [*(flaw.text for flaw in mendable), proof.resize_failure, proof.doubt if is_open else None]
+    if proof.needs_float32 and candidate.float16_troubles is None:
+        texts.append(f"in float16, {proof.in_float16}")
     return list(filter(None, texts))
 
 
 def _badness(proof: Proof) -> tuple[int, ...]:
-    return len(proof.serious_flaws), bool(proof.doubt), -proof.free_sizes, len(proof.flaws)
+    return len(proof.serious_flaws), bool(proof.doubt), -proof.free_sizes, len(proof.flaws), proof.needs_float32
 
 
 def _attempts(trial: Trial) -> Attempts:

@@ -56,6 +56,8 @@ class Candidate:
     check_layers: Callable[[Arrays], str | None] | None = None
     # The nodes that a device may leave to the CPU.
     on_cpu: tuple[str, ...] = ()
+    # Where float16 loses this model's numbers, if a route has looked.
+    float16_troubles: tuple[str, ...] | None = None
 
     def after(self, *steps: Step) -> Candidate:
         return replace(self, steps=(*steps, *self.steps))

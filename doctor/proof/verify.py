@@ -15,6 +15,7 @@ from doctor.proof.batch import Batch
 from doctor.proof.candidate import Candidate, Flaw
 from doctor.proof.doubts import doubt_about
 from doctor.proof.edges import LARGE_INTEGERS
+from doctor.proof.float16 import judge_in_float16
 from doctor.proof.interface import interface_of
 from doctor.proof.judging import Outcome, compare, judge, judge_edge
 from doctor.proof.noise import MOST_TOLERANCE
@@ -48,12 +49,18 @@ class Proof:
     layers_checked: bool = False
     # For a decoder, the steps of generation that it matched.
     generated_steps: int = 0
+    # For a runtime that prefers float16, how the model did in it.
+    in_float16: Outcome | None = None
     # More entries for the manifest, as for `quantize`.
     details: dict[str, Any] = field(default_factory=dict)
 
     @property
     def serious_flaws(self) -> list[Flaw]:
         return [flaw for flaw in self.flaws if not (flaw.is_extreme or flaw.is_slight)]
+
+    @property
+    def needs_float32(self) -> bool:
+        return self.in_float16 is not None and not self.in_float16.works
 
     @property
     def free_sizes(self) -> int:
@@ -79,6 +86,10 @@ class Verifier:
         if failure:
             interface = self._narrowed(candidate)
         proof = replace(proof, interface=interface, resize_failure=failure)
+        if is_run and trial.target.home.prefers_float16 and not evidence.no_reference:
+            halved = judge_in_float16(trial, candidate, interface)
+            precision = "float16" if halved.works else "float32"
+            proof = replace(proof, interface=interface | {"precision": precision}, in_float16=halved)
         return self._with_inner_evidence(candidate, proof) if is_run else proof
 
     def prove_view(self, view: Callable[[Arrays], tuple[Arrays, Arrays] | None]) -> Proof:

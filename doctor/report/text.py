@@ -47,6 +47,7 @@ def verified(checked: Mapping[str, Any]) -> str:
     text += f" and {count} edge inputs" if (count := checked.get("edge_samples")) else ""
     text += f", and over {count} steps of generation" if (count := checked.get("generated_steps")) else ""
     text += f", error {max(checked['errors'].values(), default=0):.1e}"
+    text += f" ({checked['float16_error']:.1e} in float16)" if "float16_error" in checked else ""
     if checked.get("tolerance_is_measured"):
         text += f"; the source's own rounding allows {checked['tolerance']:.2g}"
     return text + (", and each layer is within a step" if checked.get("layers_checked") else "")

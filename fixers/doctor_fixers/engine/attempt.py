@@ -19,6 +19,7 @@ from doctor.proof.trial import Attempts, Culprit, Trial
 from doctor_fixers.engine.audit import audit
 from doctor_fixers.engine.backend import Backend
 from doctor_fixers.engine.draft import Draft
+from doctor_fixers.engine.float16 import fitted_to_float16
 from doctor_fixers.engine.layers import check_layers
 from doctor_fixers.engine.locate import repair_in_context
 from doctor_fixers.engine.probe import Known, isolate
@@ -138,17 +139,42 @@ class Attempt:
         if (form := tuple(node.signature for node in graph.nodes)) in self._tried:
             return
         self._tried.add(form)
-        states = {name for state in self.draft.states for name in (state.name, state.next)}
         try:
-            written = self.backend.candidate(graph, list(self.inputs))
+            candidate = self._written(graph, search)
         except Decline as reason:
             self.trial.note(what, str(reason))
             return
+        outcome = self.trial.run(candidate, what)
+        self._least_error = min(self._least_error, max(outcome.errors.values(), default=math.inf))
+        if not outcome.works:
+            shutil.rmtree(candidate.folder)
+            return
+        self._has_worked = True
+        if self.trial.target.home.prefers_float16:
+            graph, candidate = self._for_float16(graph, candidate, search)
+        yield self._smallest(graph, candidate, what)
+
+    def _for_float16(self, graph: Graph, candidate: Candidate, search: Search) -> tuple[Graph, Candidate]:
+        trial, troubles = self.trial, list[str]()
+        edges = [edge.feed for edge, _ in trial.evidence.edges if not edge.is_extreme]
+        with contextlib.suppress(Decline, RuntimeFailure, Stuck):
+            feeds = self._known(trial.batch.feeds + self._fitting(edges))
+            fitted, steps, troubles = fitted_to_float16(trial.session, graph, feeds)
+            if steps:
+                fitted = search.settle(fitted, feeds[0])
+                safer = self._written(fitted, search, *steps)
+                if trial.run(safer, f"{self.what}, kept in float16's range").works:
+                    graph, candidate = fitted, safer
+        return graph, replace(candidate, float16_troubles=tuple(troubles))
+
+    def _written(self, graph: Graph, search: Search, *steps: Step) -> Candidate:
+        states = {name for state in self.draft.states for name in (state.name, state.next)}
+        written = self.backend.candidate(graph, list(self.inputs))
         fed = {port.source: port for port in written.inputs}
         sources = [port.name for port in self.trial.evidence.subject.inputs]
         outputs = [port for port in written.outputs if port.source not in states]
         shapes = {value.name: value for value in graph.inputs}
-        candidate = replace(
+        return replace(
             written,
             inputs=tuple(fed.get(name) or replace(written.outputs[0], source=name, name=None) for name in sources),
             outputs=layout.with_transposes(outputs, self.turned_outputs, TO_NHWC),
@@ -157,20 +183,13 @@ class Attempt:
                 for state in self.draft.states
                 if fed[state.name].name
             ),
-            steps=(*self.draft.steps, *search.steps, self._writing_step()),
+            steps=(*self.draft.steps, *search.steps, *steps, self._writing_step()),
             pinned=self.draft.pinned,
             run_options=self.draft.run_options,
             settings=self.draft.settings,
             audit=partial(audit, self.trial) if self.trial.target.home.written_format == "onnx" else None,
             check_layers=partial(self._check_layers, search),
         )
-        outcome = self.trial.run(candidate, what)
-        self._least_error = min(self._least_error, max(outcome.errors.values(), default=math.inf))
-        if outcome.works:
-            self._has_worked = True
-            yield self._smallest(graph, candidate, what)
-        else:
-            shutil.rmtree(candidate.folder)
 
     def _smallest(self, graph: Graph, candidate: Candidate, what: str) -> Candidate:
         packed = self.backend.packed(graph, candidate)

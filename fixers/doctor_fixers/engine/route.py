@@ -88,8 +88,8 @@ def _drafts(trial: Trial, draft_at: DraftAt) -> Iterator[tuple[Draft | Culprit |
     if step and step.limit and not backend_class(trial.target).needs_fixed_sizes:
         free = draft_at(False)
         yield _pin_shapes(free, asked_shapes(trial), trial) if isinstance(free, Draft) else free, False
-    if trial.has_sound_model and step and step.limit:
-        return
+        if trial.has_sound_model:
+            return
     if not isinstance(draft := draft_at(True), Draft):
         yield draft, True
         return

@@ -1,4 +1,4 @@
-"""Builtins in the forms that TFLite Micro's kernels take. Whatever is declined here or refused there, the search lowers."""
+"""Builtins in the forms that TFLite Micro's kernels take. The search lowers what is declined or refused."""
 
 from collections.abc import Callable
 from dataclasses import replace
