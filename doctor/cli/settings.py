@@ -19,7 +19,7 @@ HINTS = {
     **dict.fromkeys(("config", "channels", "signature"), _TEXT),
     "tolerance": _NUMBER,
 }
-_FOR_A_MODEL = _FOR_ALL | HINTS | dict.fromkeys(("max-size-mb", "max-latency-ms"), _NUMBER)
+_FOR_A_MODEL = _FOR_ALL | HINTS | dict.fromkeys(("max-size-mb", "max-latency-ms", "max-arena"), _NUMBER)
 
 
 @dataclass(frozen=True)

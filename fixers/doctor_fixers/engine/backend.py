@@ -34,6 +34,7 @@ class Backend(ABC):
     is_fully_dynamic = False
     has_only_float32 = False
     least_rank = 0
+    most_rank = 64
     # How often a node is run to trust it.
     calls_per_probe = 1
 

@@ -139,7 +139,7 @@ def probe(
         shutil.rmtree(candidate.folder)
     for got, want in zip(results[-1].values() if results else (), expected, strict=False):
         # Later nodes rely on the shape; OpenCV has no way to return fewer than two axes.
-        if got.shape != want.shape and ((exact_shapes and want.ndim > 1) or got.size != want.size):
+        if got.shape != want.shape and ((exact_shapes and 1 < want.ndim <= backend.most_rank) or got.size != want.size):
             message = f"it gives the shape {show_shape(got.shape)}, not {show_shape(want.shape)}"
             return Outcome("wrong numbers", message, {"": math.inf})
         # What a node makes of a NaN is its own affair, as long as the model's outputs come out right.

@@ -253,13 +253,9 @@ class Search:
         return False
 
     def _melts_away(self, node: Node) -> bool:
-        """For OpenCV 4, vectors only exist between reshapes, which merge once both neighbours are lowered."""
-        ends = (node.input(0), node.output)
-        return (
-            self.backend.least_rank > 0
-            and node.op == "Reshape"
-            and any(v and v.is_static and v.rank < self.backend.least_rank for v in ends)
-        )
+        """Ranks that the runtime lacks exist only between reshapes, which merge once both neighbours are lowered."""
+        ranks = range(self.backend.least_rank, self.backend.most_rank + 1)
+        return node.op == "Reshape" and any(v.is_static and v.rank not in ranks for v in (node[0], node.output))
 
     def options(self, node: Node, in_context: bool = False) -> list[Lowering]:
         options = [entry for entry in lowerings_for(node) if in_context or entry.stage != Stage.CONTEXT]

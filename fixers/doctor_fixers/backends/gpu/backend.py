@@ -1,19 +1,18 @@
 """TFLite, for LiteRT's GPU accelerator."""
 
+import math
 from dataclasses import replace
 
-import numpy as np
-
 from doctor.proof.candidate import Step
-from doctor_fixers.backends.gpu.kernels import for_gpu
-from doctor_fixers.backends.tflite.backend import TFLiteBackend
+from doctor_fixers.backends.gpu.kernels import MOST_AXES, for_gpu
+from doctor_fixers.backends.tflite.fixed import FixedBackend
 from doctor_fixers.onnx.graph import Graph, Value
+from doctor_fixers.onnx.shaping import reshape
 
 
-class GpuBackend(TFLiteBackend):
+class GpuBackend(FixedBackend):
     control_flow = "unroll"
-    takes_open_sizes = False
-    needs_fixed_sizes = True
+    most_rank = MOST_AXES
 
     @property
     def writing_step(self) -> Step:
@@ -23,4 +22,16 @@ class GpuBackend(TFLiteBackend):
         return for_gpu(graph)
 
     def fed_as(self, value: Value) -> Value:
-        return Value(np.int32, value.shape, value.name) if value.dtype == np.int64 else super().fed_as(value)
+        value = super().fed_as(value)
+        return Value(value.dtype, _merged(value), value.name) if _has_too_many_axes(value) else value
+
+    def fetched_as(self, value: Value, graph: Graph) -> Value:
+        return reshape(value, _merged(value)) if _has_too_many_axes(value) else value
+
+
+def _has_too_many_axes(value: Value) -> bool:
+    return value.is_static and value.rank > MOST_AXES
+
+
+def _merged(value: Value) -> tuple[int, ...]:
+    return 1, math.prod(value.dims[:-2]), *value.dims[-2:]

@@ -3,22 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from doctor.jobs.quantization import Recipe
 from doctor.proof.candidate import Step
 from doctor.targets import Target
 from doctor_fixers.backends.micro.kernels import for_micro
-from doctor_fixers.backends.tflite.backend import TFLiteBackend
-from doctor_fixers.onnx.graph import Graph, Value
+from doctor_fixers.backends.tflite.fixed import FixedBackend
+from doctor_fixers.onnx.graph import Graph
 
 _FLOAT_KERNELS = "its float kernels take only float32 weights; --mode int8 makes both the file and the arena smaller"
 
 
-class MicroBackend(TFLiteBackend):
-    takes_open_sizes = False
-    needs_fixed_sizes = True
-
+class MicroBackend(FixedBackend):
     @classmethod
     def cannot_quantize(cls, target: Target, recipe: Recipe) -> str | None:
         if recipe.sparse:
@@ -35,6 +30,3 @@ class MicroBackend(TFLiteBackend):
     def write_packed(self, graph: Graph, folder: Path) -> bool:
         """Packed weights would be unpacked into the arena on every call, and RAM is scarcer than flash."""
         return False
-
-    def fed_as(self, value: Value) -> Value:
-        return Value(np.int32, value.shape, value.name) if value.dtype == np.int64 else super().fed_as(value)

@@ -1,16 +1,16 @@
 """Builtins in the forms that TFLite Micro's kernels take. The search lowers what is declined or refused."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from doctor.runtimes.micro.operators import RESOLVER_METHODS
 from doctor_fixers.backends.tflite.backend import with_own_outputs
-from doctor_fixers.backends.tflite.builtins import PREFIX, builtin, int32, type_code
+from doctor_fixers.backends.tflite.builtins import PREFIX, builtin
+from doctor_fixers.backends.tflite.fixed import without_int64
 from doctor_fixers.backends.tflite.integers import Scale
-from doctor_fixers.onnx.build import Results, make, rebuild
+from doctor_fixers.onnx.build import Results, rebuild, remake
 from doctor_fixers.onnx.graph import Graph, Node, Value, constant
 from doctor_fixers.onnx.shaping import require
 
@@ -20,32 +20,17 @@ _UNSIGNED, _SIGNED = (Scale(np.ones(1, np.float32), np.array([zero])) for zero i
 
 
 def for_micro(graph: Graph) -> Graph:
-    inputs = [Value(np.int32, value.shape, value.name) if value.dtype == np.int64 else value for value in graph.inputs]
-    graph = rebuild(rebuild(graph, _without_int64, inputs), _rewritten)
+    graph = rebuild(without_int64(graph), _rewritten)
     for node in graph.nodes:
         require(node.name in RESOLVER_METHODS, f"TFLite Micro has no kernel for {node.name}")
         is_static = all(value.is_static for value in (*node.operands, *node.outputs))
         require(is_static, "TFLite Micro plans its memory before the first call, so every size must be fixed")
-    return replace(graph, outputs=list(map(_narrowed, graph.outputs)))
-
-
-def _narrowed(value: Value) -> Value:
-    return int32(value) if value.const is not None and value.dtype == np.int64 else value
-
-
-def _without_int64(node: Node) -> Results:
-    """Next to no kernel takes int64."""
-    bodies = {key: with_own_outputs(for_micro(body)) for key, body in node.bodies.items()}
-    if not bodies and all(value.dtype != np.int64 for value in (*node.operands, *node.outputs)):
-        return None
-    likes = [Value(np.int32, value.shape) if value.dtype == np.int64 else value for value in node.outputs]
-    types = {key: type_code(np.dtype(np.int32)) for key in ("outputType", "outType") if key in node.attrs}
-    return make(
-        node.op, [value and _narrowed(value) for value in node.inputs], {**node.attrs, **types, **bodies}, likes
-    )
+    return graph
 
 
 def _rewritten(node: Node) -> Results:
+    if node.bodies:
+        return remake(node, **{key: with_own_outputs(for_micro(body)) for key, body in node.bodies.items()})
     return _REWRITES[node.name](node) if node.name in _REWRITES else None
 
 
