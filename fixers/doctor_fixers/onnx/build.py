@@ -67,6 +67,10 @@ def make(
     node.giving(typed := infer(node, count) or hinted)
     # `infer` cached the signature before the node had outputs.
     vars(node).pop("signature", None)
+    if _has_lost_shapes(node):
+        from doctor_fixers.onnx.foreign_shapes import give_shapes
+
+        give_shapes(node)
     if KEEP in tags:
         return list(node.outputs)
     # Quantised weights stay small for the runtimes that can read them.
@@ -81,6 +85,13 @@ def make(
         except Decline:
             continue
     return list(node.outputs)
+
+
+def _has_lost_shapes(node: Node) -> bool:
+    """ONNX infers none for an operator that it does not define, nor for some of its classical ones."""
+    if schema_of(node.op):
+        return ":" in node.op and node.output.shape is None
+    return not all(value.is_static for value in node.outputs)
 
 
 def remake(node: Node, inputs: Sequence[Any] | None = None, /, **attrs: Any) -> list[Value]:

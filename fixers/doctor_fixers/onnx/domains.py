@@ -8,6 +8,9 @@ STANDARD: Domains = ("",)
 MICROSOFT: Domains = ("com.microsoft",)
 CLASSICAL: Domains = ("ai.onnx.ml",)
 OPENVINO: Domains = ("org.openvinotoolkit",)
+TENSORRT: Domains = ("", "TRT", "trt.plugins")
+MMCV: Domains = ("mmcv", "mmdeploy")
+ATEN: Domains = ("", "org.pytorch.aten")
 OURS: Domains = ("doctor",)
 # tf2onnx leaves what it cannot map in the standard domain, and what it is told to keep in its own domain or in that of
 # ONNX Runtime Extensions. "tensorflow" is the one that our own conversion uses.

@@ -84,11 +84,11 @@ def mish(node: Node) -> Results:
     return node[0] * op.Tanh(op.Softplus(node[0]))
 
 
-@lowering("Gelu", "com.microsoft:Gelu", "com.microsoft:BiasGelu", "com.microsoft:FastGelu")
+@lowering("Gelu")
 def gelu(node: Node) -> Results:
     """Gelu from Erf, or from Tanh where the model asks for that approximation."""
-    x = node[0] + node[1] if node.input(1) else node[0]
-    if node.attr("approximate") == "tanh" or node.name == "FastGelu":
+    x = node[0]
+    if node.attr("approximate") == "tanh":
         return x * (op.Tanh((x + x * x * x * _GELU_CUBIC) * math.sqrt(2 / math.pi)) * 0.5 + 0.5)
     return x * (op.Erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
 

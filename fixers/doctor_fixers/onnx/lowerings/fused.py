@@ -1,15 +1,15 @@
 """ONNX Runtime's fused operators, and the operators that ONNX withdrew, taken apart."""
 
-import math
+from collections.abc import Callable
 
 import numpy as np
 
 from doctor_fixers.onnx.build import Results, make, op
 from doctor_fixers.onnx.domains import MICROSOFT, STANDARD
-from doctor_fixers.onnx.graph import Node
+from doctor_fixers.onnx.graph import Node, Value
 from doctor_fixers.onnx.lowering import lowering
 from doctor_fixers.onnx.opsets import upgrade
-from doctor_fixers.onnx.shaping import END, as_float, move_axis, part, require, reshape
+from doctor_fixers.onnx.shaping import END, part, require, reshape
 
 _ADOPTED_BY_OPSET = 16
 
@@ -29,39 +29,55 @@ def unfuse_activation(node: Node) -> Results:
     return make(activation, [value], attrs) if activation else value
 
 
-@lowering(
-    "Attention",
-    "MultiHeadAttention",
-    domain=MICROSOFT,
-    ignores=["mask_filter_value", "past_present_share_buffer", "rotary_embedding_dim"],
-)
-def unfuse_attention(node: Node) -> Results:
-    """ONNX Runtime's attention, without a cache, as products and Softmax."""
-    require(len(node.outputs) == 1 and not node.attr("do_rotary") and not any(node.inputs[6:]))
-    heads = node.attr("num_heads")
-    if node.name == "Attention":
-        require(not node.input(4))
-        packed = node[0] @ node[1] + node[2] if node.input(2) else node[0] @ node[1]
-        sizes = node.attr("qkv_hidden_sizes", [node[1].dim(1) // 3] * 3)
-        projections, mask = make("Split", [packed, sizes], {"axis": 2}, 3), node.input(3)
-    else:
-        projections, mask = [node[0], node[1], node[2]], node.input(4)
-        require(all(value.rank == 3 for value in projections))
-        if node.input(3):
-            biases = make("Split", [node[3], [value.dim(2) for value in projections]], {"axis": 0}, 3)
-            projections = list(map(op.Add, projections, biases, strict=False))
-    query, key, value = (move_axis(reshape(v, [*v.dims[:2], heads, -1]), 2, 1) for v in projections)
-    scores = query @ move_axis(key, 3, 2) * (node.attr("scale") or 1 / math.sqrt(query.dims[3]))
-    scores = scores + node[5] if node.input(5) else scores
-    batch, _, queries, keys = scores.dims
-    if mask:
-        require(mask.rank in (2, 3) or mask.dims == [batch])
-        # A mask of one axis holds each row's length.
-        seen = op.Greater(reshape(mask, [batch, 1]), np.arange(keys)[None]) if mask.rank == 1 else mask
-        scores = scores + (1 - as_float(reshape(seen, [batch, 1, -1, keys]))) * node.attr("mask_filter_value", -10000.0)
-    if node.attr("unidirectional"):
-        scores = scores + np.triu(np.full((queries, keys), -1e30), 1)
-    return reshape(move_axis(op.Softmax(scores, axis=3) @ value, 1, 2), [batch, queries, -1])
+@lowering("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
+def standard_gelu(node: Node) -> Results:
+    """A fused Gelu as the standard one."""
+    x = node[0] + node[1] if node.input(1) else node[0]
+    return op.Gelu(x, approximate="tanh" if node.name == "FastGelu" else None)
+
+
+@lowering("EmbedLayerNormalization", domain=MICROSOFT, ignores=["mask_index_type"])
+def unfuse_embedding(node: Node) -> Results:
+    """A fused embedding as look-ups, a sum and LayerNormalization."""
+    tables = [node[2], node[3], node.input(4)]
+    return embedded(node, lambda table, rows: op.Gather(tables[table], rows), node[5], node[6], node.input(8))
+
+
+def embedded(
+    node: Node, look_up: Callable[[int, Value], Value], scale: Value, shift: Value, positions: Value | None
+) -> list[Value]:
+    """The normalised sum, each row's length, and the sum. The tables are those of words, positions and segments."""
+    count = op.Gather(op.Shape(node[0]), 1)
+    total = look_up(0, node[0]) + look_up(1, positions or op.Unsqueeze(op.Range(np.int64(0), count, np.int64(1)), [0]))
+    total = total + look_up(2, node[1]) if node.input(1) else total
+    lengths = op.ReduceSum(node.input(7) or node[0] * 0, [1], keepdims=0)
+    return [op.LayerNormalization(total, scale, shift, epsilon=node.attr("epsilon", 1e-12)), lengths, total]
+
+
+@lowering("CDist", domain=MICROSOFT)
+def distances(node: Node) -> Results:
+    """CDist from the rows' lengths and their products."""
+    metric = node.attr("metric", "sqeuclidean")
+    require(metric in ("sqeuclidean", "euclidean"))
+    squares = squared_distances(node[0], node[1])
+    return squares if metric == "sqeuclidean" else op.Sqrt(op.Relu(squares))
+
+
+def squared_distances(rows: Value, others: Value) -> Value:
+    """From each of the rows to each of the others. Both are centred first, or large values would cancel."""
+    centre = op.ReduceMean(others, [0])
+    rows, columns = rows - centre, op.Transpose(others - centre, perm=[1, 0])
+    return op.ReduceSum(rows * rows, [1]) + rows @ (columns * -2) + op.ReduceSum(columns * columns, [0])
+
+
+@lowering("com.microsoft:ExpandDims", "com.microsoft:Range", "DynamicSlice", domain=STANDARD)
+def renamed_operator(node: Node) -> Results:
+    """An operator under its standard name."""
+    if node.name == "ExpandDims":
+        return op.Unsqueeze(node[0], node[1].ints)
+    if node.name == "Range":
+        return op.Range(*(reshape(value, []) for value in node.operands), *[1][len(node.operands) - 2 :])
+    return op.Slice(*node.inputs)
 
 
 @lowering("GatherND", "GridSample", "Trilu", domain=MICROSOFT)

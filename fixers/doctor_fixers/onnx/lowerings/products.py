@@ -19,7 +19,7 @@ def _flipped(value: Value, flip: int = 1) -> Value:
     return move_axis(value, -1, -2) if flip else value
 
 
-@lowering("Gemm", "com.microsoft:FusedMatMul", ignores=["beta"])
+@lowering("Gemm", "com.microsoft:FusedMatMul", "com.microsoft:TransposeMatMul", ignores=["beta"])
 def gemm_as_matmul(node: Node) -> Results:
     """Gemm as MatMul and Add."""
     require(not node.attr("transBatchA") and not node.attr("transBatchB"))

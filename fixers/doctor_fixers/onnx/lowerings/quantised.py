@@ -8,9 +8,11 @@ from doctor_fixers.onnx.build import Results, make, op
 from doctor_fixers.onnx.domains import MICROSOFT
 from doctor_fixers.onnx.graph import NEWEST, Node, Value, constant
 from doctor_fixers.onnx.lowering import Stage, lowering
+from doctor_fixers.onnx.lowerings.attention import self_attention
+from doctor_fixers.onnx.lowerings.fused import embedded
 from doctor_fixers.onnx.opsets import upgrade
 from doctor_fixers.onnx.protos import dtype_of
-from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, per_channel, require, reshape
+from doctor_fixers.onnx.shaping import as_float, cast, exact_cast, move_axis, per_channel, require, reshape
 
 GROWS = "quantised weights are stored as float32, so the file is larger"
 
@@ -46,6 +48,12 @@ def _scalar(parameter: Value) -> Value:
 
 def _requantised(real: Value, scale: Value, zero: Value | None, like: Value) -> Value:
     return _rounded(real / _scalar(scale), zero and _scalar(zero), (zero or like).dtype)
+
+
+def _with_channels_first(node: Node) -> Value:
+    inputs, like = [move_axis(node[0], -1, 1), *node.inputs[1:]], Value(node[0].dtype, None)
+    name = "QLinearConv" if node.name == "QLinearConv" else node.op
+    return move_axis(make(name, inputs, {**node.attrs, "channels_last": None}, [like])[0], 1, -1)
 
 
 def _grows_if_weights(node: Node) -> str | None:
@@ -104,7 +112,8 @@ def linear_layer_in_float(node: Node) -> Results:
     """A quantised layer in float32, rounded as before."""
     x = _centred(node[0], node.input(2))
     if node.name == "QLinearConv":
-        require(not node.attr("channels_last"))
+        if node.attr("channels_last"):
+            return _with_channels_first(node)
         attrs = {**node.attrs, "channels_last": None}
         total = op.Conv(x, _centred(node[3], node[5], 0), node.input(8) and as_float(node[8]), **attrs)
     elif node.name == "QGemm":
@@ -137,13 +146,47 @@ def quantised_arithmetic(node: Node) -> Results:
 )
 def quantised_function(node: Node) -> Results:
     """A quantised activation or pool in float32, rounded as before."""
-    require(not node.attr("channels_last"))
+    if node.attr("channels_last"):
+        return _with_channels_first(node)
     attrs = {key: content for key, content in node.attrs.items() if key not in ("channels_last", "opset")}
     # QLinearSoftmax names the opset whose Softmax it means.
     [real] = upgrade(
         node.name.removeprefix("QLinear"), [_real(node, 0)], attrs, node.outputs, node.attr("opset", NEWEST)
     )
     return _requantised(real, node[3], node.input(4), node[0])
+
+
+@lowering("QLinearWhere", domain=MICROSOFT)
+def quantised_choice(node: Node) -> Results:
+    """A quantised Where in float32, rounded as before."""
+    return _requantised(op.Where(node[0], _real(node, 1), _real(node, 4)), node[7], node[8], node[1])
+
+
+@lowering("NhwcMaxPool", domain=MICROSOFT)
+def pool_channels_first(node: Node) -> Results:
+    """NhwcMaxPool as MaxPool between two transposes."""
+    return move_axis(op.MaxPool(move_axis(node[0], -1, 1), **node.attrs), 1, -1)
+
+
+@lowering("QAttention", domain=MICROSOFT, cost=GROWS, ignores=["mask_filter_value"])
+def quantised_attention(node: Node) -> Results:
+    """QAttention as an integer product, and attention in float32."""
+    require(not node.attr("do_rotary") and not node.attr("past_present_share_buffer"))
+    product = as_float(op.MatMulInteger(node[0], node[1], node.input(6), node.input(7)))
+    return self_attention(node, product * op.Mul(node[3], node[4]) + node[2], node.input(5), node.input(8), None)
+
+
+@lowering("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantised_embedding(node: Node) -> Results:
+    """A fused quantised embedding as look-ups, a sum and LayerNormalization."""
+
+    def real(place: int, codes: Value) -> Value:
+        return (as_float(codes) - _scalar(node[13 + place])) * _scalar(node[8 + place])
+
+    def look_up(table: int, rows: Value) -> Value:
+        return real(table, op.Gather(node[2 + table], rows))
+
+    return embedded(node, look_up, real(3, node[5]), real(4, node[6]), None)
 
 
 @lowering("QLinearConcat", domain=MICROSOFT)
@@ -164,26 +207,6 @@ def fused_integer_product(node: Node) -> Results:
     a, b, a_scale, b_scale, a_zero, b_zero, bias = operands
     product = as_float(op.MatMulInteger(a, b, a_zero, b_zero)) * op.Mul(a_scale, b_scale)
     return product + bias if bias else product
-
-
-@lowering("MatMulNBits", cost=GROWS, domain=MICROSOFT, ignores=["accuracy_level"])
-def unpack_weights(node: Node) -> Results:
-    """MatMulNBits as MatMul with its weights unpacked."""
-    rows, depth, bits, block = (node.attr(key, 4) for key in ("N", "K", "bits", "block_size"))
-    require(bits in (2, 4, 8) and not node.input(4) and not node.attr("weight_prepacked"))
-
-    def unpacked(packed: np.ndarray) -> np.ndarray:
-        fields = packed.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
-        return fields.reshape(rows, -1).astype(np.float32)
-
-    scales = node[2].array.reshape(rows, -1, 1)
-    zeros: Any = 2 ** (bits - 1)
-    if node.input(3):
-        zeros = (unpacked(node[3].array) if node[3].dtype == np.uint8 else node[3].array.reshape(rows, -1))[
-            :, : scales.shape[1], None
-        ]
-    weights = ((unpacked(node[1].array).reshape(rows, -1, block) - zeros) * scales).reshape(rows, -1)[:, :depth]
-    return node[0] @ weights.T + node[5] if node.input(5) else node[0] @ weights.T
 
 
 @lowering("DynamicQuantizeLSTM", domain=MICROSOFT, limit="an LSTM no longer rounds its inputs to 8 bits", cost=GROWS)

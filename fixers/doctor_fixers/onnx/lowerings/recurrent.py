@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN, unrolled over a fixed length."""
+"""LSTM, GRU and RNN, in plainer forms, or unrolled over a fixed length."""
 
 from collections.abc import Callable
 
@@ -7,13 +7,30 @@ import numpy as np
 from doctor import limits
 from doctor_fixers.onnx.build import Results, make, op
 from doctor_fixers.onnx.graph import Node, Value
-from doctor_fixers.onnx.lowering import lowering
+from doctor_fixers.onnx.lowering import Stage, lowering
 from doctor_fixers.onnx.shaping import cast, full, item, move_axis, part, require, reshape, stack
 
 Activation = Callable[[Value], Value]
 _DEFAULT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 _PARAMETERS = {"Affine": 2, "ScaledTanh": 2, "HardSigmoid": 2, "LeakyRelu": 1, "ThresholdedRelu": 1, "Elu": 1}
 _NODES_PER_STEP = 20
+
+
+@lowering("LSTM", "GRU", "RNN", stage=Stage.RESHAPE)
+def plain_recurrence(node: Node) -> Results:
+    """A recurrent layer without the settings that only restate its defaults."""
+    inputs, attrs = list(node.inputs), dict(node.attrs)
+    usual = [name.lower() for name in _DEFAULT_ACTIVATIONS[node.op] * node[1].dim(0)]
+    if [name.lower() for name in attrs.get("activations", ())] == usual:
+        attrs = {name: content for name, content in attrs.items() if not name.startswith("activation")}
+    for place, value in enumerate(inputs[4:], 4):
+        default = (node[0].shape or (None, None))[node.attr("layout")] if place == 4 else 0
+        if value and value.const is not None and (value.const == default).all():
+            inputs[place] = None
+    require(attrs.keys() != node.attrs.keys() or tuple(inputs) != node.inputs)
+    while not inputs[-1]:
+        inputs.pop()
+    return make(node.op, inputs, attrs, len(node.outputs))
 
 
 @lowering("LSTM", "GRU", "RNN", ignores=["hidden_size"])

@@ -16,8 +16,6 @@ PLAIN = [
     "Mish",
     "Gelu",
     'Gelu<approximate="tanh">',
-    "com.microsoft.Gelu",
-    "com.microsoft.FastGelu",
     "com.microsoft.QuickGelu",
     "Softmax",
     "LogSoftmax",
@@ -29,7 +27,6 @@ CASES = [
     *(case(f"y = {op}(x)", x=MASKED) for op in ("Softmax", "LogSoftmax")),
     case("y = Swish<alpha=0.5>(x)", 24, x=EDGES),
     case("y = org.openvinotoolkit.Swish(x, b)", x=EDGES, b=np.float32(2), expected=[EDGES * (1 + np.tanh(EDGES)) / 2]),
-    case("y = com.microsoft.BiasGelu(x, b)", x=EDGES, b=normal(12)),
     case("y = PRelu(x, w)", x=EDGES, w=normal(12)),
     case("y = Relu(x)", x=WHOLE.astype(np.int32)),
     *(

@@ -3,8 +3,7 @@ import numpy as np
 from fixtures.lowering_checks import EDGES, MASKED, case, check, each_lowering
 from fixtures.onnx_models import normal
 
-PICTURE, TOKENS = EDGES.reshape(1, 2, 3, 4), normal(2, 4, 8)
-PACKED = {"x": TOKENS, "w": normal(8, 24), "b": normal(24)}
+PICTURE = EDGES.reshape(1, 2, 3, 4)
 CASES = [
     *(
         case(
@@ -25,12 +24,27 @@ CASES = [
         w=normal(3, 12),
         b=normal(3),
     ),
-    *(
-        case("y = com.microsoft.Attention<num_heads=2>(x, w, b, x2)", x2=np.int32(mask), **PACKED)
-        for mask in ([[1, 1, 1, 0], [1, 0, 0, 0]], [4, 1])
+    *(case(f"y = com.microsoft.{name}(x)", x=EDGES, atol=1e-5) for name in ("Gelu", "FastGelu")),
+    case("y = com.microsoft.BiasGelu(x, b)", x=EDGES, b=normal(12), atol=1e-5),
+    case(
+        "y, n = com.microsoft.EmbedLayerNormalization(x, x2, w, p, s, g, b, x3)",
+        x=np.int32([[1, 4, 0]]),
+        x2=np.int32([[0, 1, 1]]),
+        x3=np.int32([[1, 1, 0]]),
+        w=normal(5, 8),
+        p=normal(4, 8),
+        s=normal(2, 8),
+        g=normal(8),
+        b=normal(8, seed=1),
+        atol=1e-5,
     ),
-    case("y = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, b)", **PACKED),
-    case("y = com.microsoft.MultiHeadAttention<num_heads=2>(x, x2, x2, b)", x=TOKENS, x2=normal(2, 3, 8), b=normal(24)),
+    *(
+        case(f'y = com.microsoft.CDist<metric="{metric}">(x, w)', x=normal(3, 4), w=normal(5, 4), atol=1e-5)
+        for metric in ("euclidean", "sqeuclidean")
+    ),
+    case("y = com.microsoft.ExpandDims(x, a)", x=EDGES, a=np.int32(-1)),
+    case("y = com.microsoft.Range(x, a)", x=np.int32(2), a=np.int32(6)),
+    case("y = DynamicSlice(x, a, b)", 9, x=EDGES, a=[1, 2], b=[2, 5], expected=[EDGES[1:, 2:5]]),
     case("y = com.microsoft.Trilu<upper=0>(x)", x=MASKED),
     case("y = com.microsoft.GatherND(x, i)", x=MASKED, i=[[1, -1], [0, 1]]),
     case('y = com.microsoft.GridSample<mode="bilinear">(x, x2)', x=PICTURE, x2=normal(1, 2, 2, 2)),

@@ -20,6 +20,17 @@ def layer(op, settings, ways=1, scale=1, lengths=(4, 1)):
 CASES = [
     *(layer(op, 'direction="bidirectional"', 2, scale) for op in ("LSTM", "GRU", "RNN") for scale in (0, 1, 100)),
     *(layer(op, 'direction="reverse"', lengths=(0, 3)) for op in ("LSTM", "GRU")),
+    layer("LSTM", 'activations=["Sigmoid", "Tanh", "Tanh"]'),
+    case(
+        "y = GRU<hidden_size=3>(x, w, r, b, n, h)",
+        x=normal(4, 2, 5),
+        w=normal(1, 9, 5),
+        r=normal(1, 9, 3),
+        b=normal(1, 18),
+        n=np.int32([4, 4]),
+        h=np.zeros((1, 2, 3), np.float32),
+        atol=2e-5,
+    ),
     layer("GRU", "linear_before_reset=1"),
     layer("LSTM", "clip=0.5"),
     layer("LSTM", "input_forget=1"),
