@@ -8,11 +8,22 @@ from typing import TYPE_CHECKING, Any
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
-    from doctor.api import check, compare, convert, explain, fix, inspect, quantize
+    from doctor.api import check, compare, convert, explain, fix, inspect, profile, quantize
     from doctor.batch import check_all
     from doctor.errors import DoctorError
 
-__all__ = ["DoctorError", "check", "check_all", "compare", "convert", "explain", "fix", "inspect", "quantize"]
+__all__ = [
+    "DoctorError",
+    "check",
+    "check_all",
+    "compare",
+    "convert",
+    "explain",
+    "fix",
+    "inspect",
+    "profile",
+    "quantize",
+]
 _HOMES = dict.fromkeys(__all__, "api") | {"DoctorError": "errors", "check_all": "batch"}
 
 

@@ -14,7 +14,7 @@ from doctor.jobs.budget import Budget
 from doctor.jobs.causes import causes_of
 from doctor.jobs.diagnose import diagnose, select_rules, start_workers
 from doctor.proof.goal import Goal
-from doctor.results import Baseline, CheckResult, Comparison, Explanation, FixResult, Summary
+from doctor.results import Baseline, CheckResult, Comparison, Explanation, FixResult, Profile, Summary, TargetFix
 from doctor.runtimes.environments import is_at_hand
 from doctor.runtimes.session import Session
 from doctor.targets import Target, can_be_named, parse_targets
@@ -85,9 +85,13 @@ def fix(
     max_arena: int | None = None,
     python: PathLike | None = None,
     progress: Progress = None,
+    on_result: Callable[[TargetFix], None] | None = None,
     **options: Unpack[HintOptions],
 ) -> FixResult:
-    """Repair or convert the model until it runs correctly in each target, and write it to `out_dir/<target>/`."""
+    """Repair or convert the model until it runs correctly in each target, and write it to `out_dir/<target>/`.
+
+    `on_result` is told of each target as soon as its folder is written.
+    """
     from doctor.jobs.deliver import default_folder, deliver_each
     from doctor.jobs.repair import repair
 
@@ -95,7 +99,7 @@ def fix(
     with Session(progress) as session:
         source, hints = open_model(model, options, session, parsed)
         folder = Path(out_dir or default_folder(source, "fixed", session))
-        return FixResult(_label(model), deliver_each(source, hints, parsed, folder, session, repair, budget))
+        return FixResult(_label(model), deliver_each(source, hints, parsed, folder, session, repair, budget, on_result))
 
 
 def convert(
@@ -153,12 +157,16 @@ def quantize(
     sparse: bool = False,
     input_stats: Mapping[str, Sequence[float]] | None = None,
     default_range: Sequence[float] = (),
+    metric: Callable[[list[Any], list[Any]], float] | None = None,
     max_arena: int | None = None,
     python: PathLike | None = None,
     progress: Progress = None,
     **options: Unpack[HintOptions],
 ) -> FixResult:
-    """Like `fix`, with a smaller model. Here `tolerance` is the loss allowed."""
+    """Like `fix`, with a smaller model. Here `tolerance` is the loss allowed.
+
+    `metric(outputs, references)` replaces our measure of the loss. Each has a mapping by output name for every sample.
+    """
     from doctor.jobs.deliver import default_folder, deliver_each
     from doctor.jobs.quantization import Recipe
 
@@ -166,7 +174,7 @@ def quantize(
     with Session(progress) as session:
         source, hints = open_model(model, options, session, parsed)
         recipe = Recipe(
-            mode, hints.tolerance, io_type, per_channel, keep_float, sparse, input_stats or {}, default_range
+            mode, hints.tolerance, io_type, per_channel, keep_float, sparse, input_stats or {}, default_range, metric
         )
         folder, job = (
             Path(out_dir or default_folder(source, mode, session)),
@@ -196,6 +204,24 @@ def compare(
         return compare_sources(
             source, source if is_same else open_model(second, {}, session)[0], hints, parsed, session
         )
+
+
+def profile(
+    model: Any,
+    target: str | None = None,
+    *,
+    python: PathLike | None = None,
+    progress: Progress = None,
+    **options: Unpack[HintOptions],
+) -> Profile:
+    """Where a call's time goes in the target: by default, the format's own runtime."""
+    from doctor.jobs.profiling import profile_in
+
+    parsed = parse_targets(target, python) if target else []
+    with Session(progress) as session:
+        source, hints = open_model(model, options, session, parsed)
+        hints.refuse_metadata()
+        return profile_in(source, hints, parsed, session)
 
 
 def explain(text: str, model: Any = None, targets: Sequence[str] = (), **options: Unpack[HintOptions]) -> Explanation:

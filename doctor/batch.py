@@ -72,6 +72,13 @@ def find_models(path: Path) -> list[Path]:
     return (list(_walk(path)) if path.is_dir() else []) or [path]
 
 
+def parts_of(path: Path) -> list[Path]:
+    """The files of an export in several parts, such as an encoder and a decoder; else an empty list."""
+    models = find_models(path) if path.is_dir() else []
+    is_export = all(model.suffix.lower() == ".onnx" for model in models)
+    return models if is_export and len({model.stem for model in models}) == len(models) else []
+
+
 def _walk(root: Path) -> Iterator[Path]:
     for folder, children, names in os.walk(root):
         children[:] = sorted(name for name in children if _is_searched(Path(folder, name)))

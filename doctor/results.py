@@ -156,6 +156,25 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class NodeTime:
+    node: str
+    op: str
+    ms: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`nodes` are slowest first, and were timed as `method` says. Each of the `remarks` is a cause with its advice."""
+
+    model: str
+    runtime: str
+    latency_ms: float
+    method: str
+    nodes: tuple[NodeTime, ...]
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Cause:
     """`confirmed` means that the rule also fires on the user's model. A guess matches none of the rule's messages."""
 

@@ -72,19 +72,27 @@ def _write_report(report: Path | None, results: Any) -> None:
         write_report(report, results)
 
 
-def _fix_outcome(
-    result: Any, shared: Shared, report: Path | None, python: Path | None, name: str, options: dict[str, Any]
-) -> tuple[Any, int]:
-    """`name` and `options` are the command's own, for the next command that a failure suggests."""
-    from doctor.report.terminal import fix_report
+def _words(name: str, model: str, shared: Shared, options: dict[str, Any]) -> list[str]:
+    """The user's command without its targets, from which a failure suggests the next one."""
+    return ["model-doctor", name, model, *shared.words, *as_words(options)]
 
-    words = ["model-doctor", name, result.model, *shared.words, *as_words(options | {"--python": python})]
+
+def _write_fix_report(report: Path | None, result: Any, shared: Shared, python: Path | None, words: list[str]) -> None:
     if report:
         from doctor.api import baseline
         from doctor.report.html import write_report
 
         labels = [target.target for target in result.targets]
         write_report(report, [result], baseline(result.model, labels, python=python, **shared.hints), words)
+
+
+def _fix_outcome(
+    result: Any, shared: Shared, report: Path | None, python: Path | None, name: str, options: dict[str, Any]
+) -> tuple[Any, int]:
+    from doctor.report.terminal import fix_report
+
+    words = _words(name, result.model, shared, options | {"--python": python})
+    _write_fix_report(report, result, shared, python, words)
     return fix_report(result, words, shared.given["verbose"]), int(not result.ok)
 
 
@@ -116,8 +124,8 @@ def check(
 
     _check_report_path(report)
     settings = _settings()
-    given = {"targets": target, "static": static, "python": python, "select": select, "ignore": ignore}
-    given["max-arena"] = max_arena
+    given: dict[str, Any] = {"targets": target, "static": static, "python": python}
+    given |= {"select": select, "ignore": ignore, "max-arena": max_arena}
     planned = [request_for(model, settings, shared, given) for model in models_to_check(models or (), settings)]
     requests = [request for request, _ in planned]
     if len(requests) == 1 and format == Format.text and not report:
@@ -151,23 +159,42 @@ def fix(
     python: Python = None,
     report: Report = None,
 ) -> tuple[Any, int]:
-    """Repair or convert a model until it runs correctly.
+    """Repair or convert a model until it runs correctly. A folder of ONNX files stands for each of them.
 
     \b
     model-doctor fix model.onnx --target opencv@4.6 --input images=1x3x640x640
     model-doctor fix saved_model/ --target ort --target litert --out-dir fixed
     """
+    from doctor.batch import parts_of
+    from doctor.report.terminal import fix_report
+    from doctor.results import FixResult
+
     _check_report_path(report)
-    result = doctor.fix(
-        model,
-        target or _settings().targets,
-        out_dir=out_dir,
-        max_arena=max_arena,
-        python=python,
-        progress=shared.progress,
-        **shared.hints,
-    )
-    return _fix_outcome(result, shared, report, python, "fix", {"--out-dir": out_dir, "--max-arena": max_arena})
+    parts, shown, status = parts_of(model), list[Any](), 0
+    if parts and report:
+        raise UsageError(f"--report is for one model, and {model} has {len(parts)}")
+    for path in parts or [model]:
+        folder = (out_dir or Path(f"{model.absolute().name}-fixed")) / path.stem if parts else out_dir
+        words = _words("fix", str(path), shared, {"--out-dir": folder, "--max-arena": max_arena, "--python": python})
+
+        def show_at_once(done: Any, path: Path = path, words: list[str] = words) -> None:
+            shown.append(done)
+            text = fix_report(FixResult(str(path), (done,)), words, shared.given["verbose"])
+            show(["", text] if shown[1:] else text)
+
+        result = doctor.fix(
+            path,
+            target or _settings().targets,
+            out_dir=folder,
+            max_arena=max_arena,
+            python=python,
+            progress=shared.progress,
+            on_result=show_at_once,
+            **shared.hints,
+        )
+        _write_fix_report(report, result, shared, python, words)
+        status |= not result.ok
+    return [], status
 
 
 @app.command()
@@ -295,6 +322,27 @@ def compare(
     result = doctor.compare(first, second, target or (), python=python, progress=shared.progress, **shared.hints)
     _write_report(report, [result])
     return (result_json if json else comparison_report)(result), int(not result.ok)
+
+
+@app.command()
+@job
+def profile(
+    shared: Shared,
+    model: Model,
+    target: Annotated[str | None, Option("--target", "-t", help="By default, the format's own runtime.")] = None,
+    json: AsJson = False,
+    python: Python = None,
+) -> tuple[Any, int]:
+    """Say where a call's time goes, and what to do about it.
+
+    \b
+    model-doctor profile model.tflite --target litert
+    """
+    from doctor.report.machine import result_json
+    from doctor.report.terminal import profile_report
+
+    result = doctor.profile(model, target, python=python, progress=shared.progress, **shared.hints)
+    return (result_json if json else profile_report)(result), 0
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Runs a job for each target, and writes its folder: the model, the manifest and the code that calls it."""
 
+import contextlib
 import itertools
 import zipfile
 from collections.abc import Callable, Sequence
@@ -43,7 +44,13 @@ def gather_evidence(source: Source, hints: Hints, session: Session) -> Evidence 
 
 
 def attempt(
-    source: Source, hints: Hints, evidence: Evidence | Culprit, target: Target, job: Job, goal: Goal | None = None
+    source: Source,
+    hints: Hints,
+    evidence: Evidence | Culprit,
+    target: Target,
+    job: Job,
+    goal: Goal | None = None,
+    trial: Trial | None = None,
 ) -> tuple[dict[str, Any], Files]:
     """The manifest, and the files that go with it."""
     if isinstance(evidence, Culprit):
@@ -51,7 +58,8 @@ def attempt(
         if job is repair:
             content["failure"] |= advise(source, hints, target, evidence, goal)
         return content, {}
-    trial = Trial(target, evidence, goal)
+    trial = trial or Trial(target, evidence, goal)
+    trial.start()
     try:
         with contained():
             found = job(trial)
@@ -72,12 +80,13 @@ def attempt(
     folder = found[0].folder
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     entries, more = evidence.subject.companions(trial) if job is repair and not goal else ({}, {})
-    more = {**more, **({} if goal else files_beside(evidence.subject))}
-    more |= {} if goal else target.home.companions(folder / found[0].model)
+    beside: Files = {**more}
+    if not goal:
+        beside = {**more, **files_beside(evidence.subject), **target.home.companions(folder / found[0].model)}
     content = manifest.success(trial, *found) | entries
     if goal and found[1].outcome.verdict == "works":
         content["limits"] += changed_edges(trial, found[0])
-    return content, {**{p.relative_to(folder).as_posix(): p for p in files}, **more}
+    return content, {**{p.relative_to(folder).as_posix(): p for p in files}, **beside}
 
 
 def _advice(evidence: Evidence, failure: dict[str, Any]) -> str:
@@ -109,21 +118,40 @@ def deliver_file(source: Source, hints: Hints, target: Target, path: Path, sessi
 
 
 def deliver_each(
-    source: Source, hints: Hints, targets: Sequence[Target], out_dir: Path, session: Session, job: Job, budget: Budget
+    source: Source,
+    hints: Hints,
+    targets: Sequence[Target],
+    out_dir: Path,
+    session: Session,
+    job: Job,
+    budget: Budget,
+    on_result: Callable[[TargetFix], None] | None = None,
 ) -> tuple[TargetFix, ...]:
     protected, origin = [source.path, *_users_files(source, hints)], origin_of(source, session)
     for target in targets:
         folders.check_folder(out_dir / target.label, protected)
-    evidence, results = gather_evidence(source, hints, session), []
-    for target in targets:
-        content, files = attempt(source, hints, evidence, target, job)
+    evidence, results = gather_evidence(source, hints, session), {}
+    trials = {} if isinstance(evidence, Culprit) else {target: Trial(target, evidence) for target in targets}
+    # Those in which the model runs as it is come first, so that no search keeps them waiting.
+    sound = [target for target, trial in trials.items() if job is repair and _runs_untouched(trial)]
+    for target in dict.fromkeys([*sound, *targets]):
+        content, files = attempt(source, hints, evidence, target, job, trial=trials.get(target))
         if excess := budget.arena_excess(content.get("arena_bytes"), content.get("notes", {})):
             advice = "`quantize --mode int8` and a smaller --input both shrink it"
             content, files = manifest.failure(target, source.name, Culprit(excess, advice=advice), []), {}
         folder, model = out_dir / target.label, content.get("model")
         folders.publish(folder, files | (snippets(target, content) if model else {}), content, origin, protected)
-        results.append(TargetFix(target.label, content["status"], folder, folder / model if model else None, content))
-    return tuple(results)
+        results[target] = TargetFix(target.label, content["status"], folder, folder / model if model else None, content)
+        if on_result:
+            on_result(results[target])
+    return tuple(results[target] for target in targets)
+
+
+def _runs_untouched(trial: Trial) -> bool:
+    """An error is met again, and reported, in that target's turn."""
+    with contextlib.suppress(Unrepairable), contained():
+        return trial.untouched is not None
+    return False
 
 
 def origin_of(source: Source, session: Session) -> folders.Origin:

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
+from doctor.jobs.costs import cost_of, large_losses
 from doctor.jobs.limitations import doubt_of, limits_of
 from doctor.proof.candidate import Candidate, Step
 from doctor.proof.subject import Subject
@@ -23,7 +24,7 @@ def success(trial: Trial, candidate: Candidate, proof: Proof) -> dict[str, Any]:
         **proof.interface,
         **guesses(subject),
         "steps": [_step(step) for step in candidate.steps],
-        "limits": limits_of(trial, candidate, proof),
+        "limits": [*limits_of(trial, candidate, proof), *large_losses(trial, candidate, proof)],
         "verification": {
             "reference": None if evidence.no_reference else subject.framework,
             "reference_repairs": [_step(step) for step in subject.reference_repairs],
@@ -39,6 +40,7 @@ def success(trial: Trial, candidate: Candidate, proof: Proof) -> dict[str, Any]:
             "doubt": doubt,
         },
         "latency_ms": round(proof.outcome.seconds * 1000, 4) if home.has_true_latency() else None,
+        "cost": cost_of(trial, candidate),
         **({"notes": notes} if notes else {}),
         **proof.details,
         "tried": trial.tried,

@@ -1,12 +1,13 @@
 """What `quantize` is asked for, and the loss that it is held to."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from doctor.errors import UsageError
+from doctor.ports import Arrays
 from doctor.proof.magnitudes import LEAST_PER_CHANNEL, channel_peaks, giants
 
 DEFAULT_TOLERANCES = {"float16": 0.01, "dynamic": 0.1, "int8": 0.1, "int16x8": 0.05}
@@ -14,6 +15,12 @@ _MOST_CHANNELS = 4096
 _FLOOR = 1e-6
 # Two classes this close, as a share of the range of the scores, change places at any rounding.
 _NEAR_TIE = 0.05
+# A detector's scores: one that is confident must stay above the usual threshold, and those below it are never shown.
+_CONFIDENT, _THRESHOLD = 0.5, 0.3
+_LEAST_ROWS = 100
+_LEAST_EMBEDDING = 32
+# The user's own loss, from the quantised model's outputs and the source's, each by name for every sample.
+Metric = Callable[[list[Arrays], list[Arrays]], float]
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Recipe:
     sparse: bool = False
     input_stats: Mapping[str, Sequence[float]] = field(default_factory=dict)
     default_range: Sequence[float] = ()
+    metric: Metric | None = None
 
     def __post_init__(self) -> None:
         if self.mode not in DEFAULT_TOLERANCES:
@@ -54,12 +62,13 @@ class Recipe:
 class Loss:
     """`groups` has the relative RMS error of the whole output, and of each group of channels of a like size.
 
-    `upsets` is the share of samples whose top class changed to one that was clearly behind.
+    `upsets` is the loss in the task that the output seems to be for, and `task` has the figures behind it.
     """
 
     groups: Mapping[str, float]
     top1_agreement: float | None = None
     upsets: float = 0.0
+    task: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def worst(self) -> float:
@@ -74,18 +83,56 @@ def measure_loss(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> Loss:
     ours, theirs = _joined(got), _joined(want)
     if theirs.dtype.kind != "f":
         return Loss({"all": float(np.mean(ours != theirs))})
+    if detecting := _detection_loss(got, want):
+        return detecting
     marks = [giants(array) for array in want]
     unmasked = [[np.where(mark, 0, array) for array, mark in zip(side, marks, strict=True)] for side in (got, want)]
     groups = {"all": _relative(_joined(unmasked[0]), _joined(unmasked[1]))} | dict(_channel_groups(*unmasked))
     if (is_mask := _joined(marks)).any():
         # Equal infinities have no difference to measure.
         groups["masks"] = _relative(*(np.where(ours == theirs, 1, side)[is_mask] for side in (ours, theirs)))
+    if want[0].ndim == 3 and min(array.shape[2] for array in want) >= _LEAST_EMBEDDING and not is_mask.any():
+        return _embedding_loss(groups, got, want)
     if want[0].ndim != 2 or want[0].shape[1] < 2 or len({array.shape[1] for array in want}) > 1:
         return Loss(groups)
     chosen, scores = np.concatenate(got).argmax(axis=1), np.concatenate(want)
     behind = scores.max(axis=1) - scores[np.arange(len(scores)), chosen]
     ranges = np.ma.array(scores, mask=np.concatenate(marks)).ptp(axis=1).filled(0)
     return Loss(groups, float(np.mean(behind == 0)), float(np.mean(behind > _NEAR_TIE * ranges)))
+
+
+def _detection_loss(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> Loss | None:
+    """For many candidates with scores, nearly all of them low. Only those that would be shown count."""
+    if want[0].ndim != 3 or max(want[0].shape[1:]) < _LEAST_ROWS or len({array.shape[1:] for array in want}) > 1:
+        return None
+    axis = 1 + int(np.argmin(want[0].shape[1:]))
+    ours, theirs = (
+        _joined([np.moveaxis(a, axis, -1) for a in side]).reshape(-1, want[0].shape[axis]) for side in (got, want)
+    )
+    is_share = (theirs.min(axis=0) >= 0) & (theirs.max(axis=0) <= 1)
+    is_score = is_share & ((theirs > _THRESHOLD).mean(axis=0) < 0.1)
+    before, after = theirs[:, is_score], ours[:, is_score]
+    if not (before >= _CONFIDENT).any() or not np.isfinite(ours).all():
+        return None
+    shown = np.maximum(before, after) >= _THRESHOLD
+    groups = {"scores": math.sqrt(np.square(after[shown] - before[shown]).mean())}
+    if not is_score.all():
+        rows = np.ix_((before >= _THRESHOLD).any(axis=1), ~is_score)
+        groups["the rest of their rows"] = _relative(ours[rows], theirs[rows])
+    kept = float(np.mean(after[before >= _CONFIDENT] >= _THRESHOLD))
+    # At the default tolerance of 0.1, one confident score in twenty may be lost.
+    return Loss(groups, upsets=2 * (1 - kept), task={"confident_scores_kept": kept})
+
+
+def _embedding_loss(groups: Mapping[str, float], got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> Loss:
+    """The mean over the samples could hide one that is ruined."""
+    ours, theirs = ([row.ravel().astype(np.float64) for array in side for row in array] for side in (got, want))
+    cosines = [
+        a @ b / (np.linalg.norm(a) * np.linalg.norm(b) or 1) for a, b in zip(ours, theirs, strict=True) if b.any()
+    ]
+    least = float(np.nan_to_num(np.min(cosines, initial=1), nan=-1))
+    # Half the distance between unit vectors: the default tolerance of 0.1 is a cosine of 0.98.
+    return Loss(groups, upsets=math.sqrt(max(0, 2 - 2 * least)) / 2, task={"least_cosine": least})
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:

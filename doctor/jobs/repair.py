@@ -51,7 +51,8 @@ def _shortfalls(trial: Trial, candidate: Candidate, proof: Proof) -> list[str]:
     lacks_layers = evidence.is_measured and outcome.error > DEFAULT_TOLERANCE and not candidate.check_layers
     is_the_sources = outcome.doubt or evidence.random_outputs or proof.layers_checked
     is_open = (outcome.toss_ups or lacks_layers) and not is_the_sources
-    texts = [*(flaw.text for flaw in mendable), proof.resize_failure, proof.doubt if is_open else None]
+    resize_failure = None if trial.target.home.needs_fixed_sizes else proof.resize_failure
+    texts = [*(flaw.text for flaw in mendable), resize_failure, proof.doubt if is_open else None]
     if proof.needs_float32 and candidate.float16_troubles is None:
         texts.append(f"in float16, {proof.in_float16}")
     return list(filter(None, texts))
@@ -65,10 +66,8 @@ def _attempts(trial: Trial) -> Attempts:
     subject = trial.evidence.subject
     try:
         with contained():
-            if trial.wants(subject.source.format) and not trial.goal.reshapes_model and trial.goal.format != "graphdef":
-                untouched = subject.untouched(trial)
-                if untouched and trial.run(untouched, "the untouched model").works:
-                    yield untouched
+            if trial.untouched:
+                yield trial.untouched
             yield from subject.candidates(trial)
     except Unrepairable as error:
         yield Culprit.of(error)

@@ -34,6 +34,10 @@ class Edge:
     # How far each nudge of this input moved each output. Kept, since every candidate may ask.
     sensitivities: list[dict[str, float]] = field(default_factory=list, init=False)
 
+    @property
+    def is_ordinary(self) -> bool:
+        return not (self.is_extreme or self.magnifies_rounding)
+
 
 def batch_of(pairs: Iterable[tuple[Arrays, Arrays]]) -> Batch:
     kept = list(pairs)

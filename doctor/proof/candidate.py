@@ -59,6 +59,11 @@ class Candidate:
     # Where float16 loses this model's numbers, if a route has looked.
     float16_troubles: tuple[str, ...] | None = None
 
+    @property
+    def size(self) -> int:
+        """With the weights that lie beside it."""
+        return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
+
     def after(self, *steps: Step) -> Candidate:
         return replace(self, steps=(*steps, *self.steps))
 
@@ -86,6 +91,15 @@ class Candidate:
         )
         results = [{port.source: port.restore(raw[port.name]) for port in self.outputs} for raw in reply["outputs"]]
         return results, reply["seconds"]
+
+    def profile(self, worker: Worker, feed: Arrays, calls: int) -> Any:
+        """The worker's `method`, and its `nodes` as (name, operator, seconds)."""
+        fed = {port.name: port.fed(feed[port.source]) for port in self.inputs if port.name is not None}
+        options = {**self.run_options, **({"config": str(self.folder / self.config)} if self.config else {})}
+        outputs = [port.name for port in self.outputs]
+        return worker.call(
+            "profile", model=str(self.folder / self.model), feed=fed, outputs=outputs, calls=calls, **options
+        )
 
 
 def copy_files(session: Session, files: Mapping[str, Path]) -> Path:

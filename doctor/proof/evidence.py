@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -49,6 +50,8 @@ class Evidence:
         self._rng = np.random.default_rng(0)
         self._turns = itertools.count()
         self._data = load_samples(subject)
+        # The quickest call of the reference so far.
+        self.reference_seconds: float | None = None
         self._proofs: list[Batch] = []
         self.shapes = self._choose_shapes()
         start = subject.session.clock()
@@ -282,8 +285,11 @@ class Evidence:
         ]
 
     def _outputs(self, feed: Arrays) -> Arrays | None:
+        start = time.perf_counter()
         try:
             outputs = self.subject.evaluate([feed])[0]
         except RuntimeFailure:
             return None
+        if all(feed[name].shape == shape for name, shape in self.shapes.items()):
+            self.reference_seconds = min(self.reference_seconds or math.inf, time.perf_counter() - start)
         return None if self._says_nothing(outputs) else outputs

@@ -28,8 +28,8 @@ class Goal:
     zipped: bool = False
     # Whether a higher opset than `opset` will do.
     is_least_opset: bool = False
-    # For a quantiser, which takes only plain float weights.
-    keeps_float_weights: bool = False
+    # For a quantiser, which takes only plain float weights, and whose layouts are those of `fix`.
+    is_for_quantizer: bool = False
 
     @property
     def reshapes_model(self) -> bool:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from doctor import limits
@@ -17,6 +18,9 @@ from doctor.targets import Target
 
 __all__ = ["Attempts", "Culprit", "Outcome", "Trial"]
 _LONGEST_NOTE = 400
+# A simulated device gets this many times as long for its search.
+_SIMULATED = 2
+_CRAWLING_SECONDS = 1.0
 _MOST_HARD_INPUTS, _FEW_RUNS = 4, 10
 
 
@@ -65,17 +69,40 @@ class Trial:
         self.has_sound_model = False
         # Models that a device would run only in part. They are the last resort.
         self.split: list[Candidate] = []
-        self._deadline = self.session.clock() + (seconds or limits.SEARCH_SECONDS)
+        # How long the target took for one call of the last model that worked.
+        self.call_seconds = 0.0
+        self._seconds = seconds or limits.SEARCH_SECONDS * (1 if target.home.has_true_latency() else _SIMULATED)
+        self.start()
+
+    def start(self) -> None:
+        """For a trial that has waited for others."""
+        self._deadline = self.session.clock() + self._seconds
+
+    @cached_property
+    def untouched(self) -> Candidate | None:
+        """The user's own model, if it could be the answer and is right on the search's inputs."""
+        subject, goal = self.evidence.subject, self.goal
+        if not self.wants(subject.source.format) or goal.reshapes_model or goal.format == "graphdef":
+            return None
+        candidate = subject.untouched(self)
+        return candidate if candidate and self.run(candidate, "the untouched model").works else None
+
+    @property
+    def is_crawling(self) -> bool:
+        """Whether a simulated device takes so long for a call that only the most telling inputs can be tried."""
+        return self.call_seconds > _CRAWLING_SECONDS and not self.target.home.has_true_latency()
 
     def wants(self, format: str) -> bool:
         return format in self.target.formats and self.goal.format in (None, format)
 
     def run(self, candidate: Candidate, what: str) -> Outcome:
         """Try a candidate on the search's inputs. `what` names the attempt in the report."""
+        self.check_deadline()
         self.session.progress(f"{self.target.label}: trying {what}")
         outcome = self.judge(candidate, self.batch)
         if not outcome.works:
             self.note(what, str(outcome))
+        self.call_seconds = outcome.seconds if outcome.works else self.call_seconds
         if outcome.on_cpu:
             # Routes delete what has failed.
             kept = shutil.copytree(candidate.folder, self.session.folder(), dirs_exist_ok=True)
@@ -112,4 +139,4 @@ class Trial:
 
     def check_deadline(self) -> None:
         if self.session.clock() > self._deadline:
-            raise Unrepairable(f"the search reached its limit of {limits.SEARCH_SECONDS:.0f} s")
+            raise Unrepairable(f"the search reached its limit of {self._seconds:.0f} s")

@@ -25,6 +25,8 @@ from doctor.proof.trial import Trial
 # An error this close to the tolerance may cross it on another input, so it earns more samples.
 _CLOSE = 0.25
 _MOST_BATCHES = 5
+# Zeros and pixels come first.
+_FEW_EDGES = 2
 # In tolerances.
 _SLIGHT = 10
 _LEAST_SAMPLES, _LEAST_BESIDE_TOSS_UPS = 3, 5
@@ -87,7 +89,7 @@ class Verifier:
             interface = self._narrowed(candidate)
         proof = replace(proof, interface=interface, resize_failure=failure)
         if is_run and trial.target.home.prefers_float16 and not evidence.no_reference:
-            halved = judge_in_float16(trial, candidate, interface)
+            halved = judge_in_float16(trial, candidate, interface, proof.outcome.error)
             precision = "float16" if halved.works else "float32"
             proof = replace(proof, interface=interface | {"precision": precision}, in_float16=halved)
         return self._with_inner_evidence(candidate, proof) if is_run else proof
@@ -113,7 +115,8 @@ class Verifier:
         edges, flaws = list[Arrays](), list[Flaw]()
         for index in range(self._unused, self._unused + _MOST_BATCHES):
             batch = evidence.proof(index)
-            own = judge(evidence, script.run if outcome else script.run_twice, batch if batch.feeds else trial.batch)
+            run = script.run if outcome or trial.is_crawling else script.run_twice
+            own = judge(evidence, run, batch if batch.feeds else trial.batch)
             if trial.goal.excuses(own.message) and "library" not in candidate.run_options:
                 return Proof(Outcome("not run"), "its custom operators have no kernel here, so it was not run")
             if not own.works:
@@ -150,7 +153,7 @@ class Verifier:
     def _on_edges(self, candidate: Candidate, script: Script) -> tuple[list[Arrays], list[Flaw]]:
         """The reference outputs that the model matched, and its flaws."""
         matched, flaws, hard, given = [], [], [], self._evidence.given_inputs
-        for edge, expected in self._evidence.edges:
+        for edge, expected in self._evidence.edges[: _FEW_EDGES if self._trial.is_crawling else None]:
             # Such a runtime's limit on whole numbers is known, and is always stated.
             if edge.kind == LARGE_INTEGERS and self._trial.target.is_float_only:
                 continue

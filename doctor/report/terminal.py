@@ -1,6 +1,7 @@
 """Reports for people. They are built as styled text, never from markup, and read the same without colour."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,12 +12,24 @@ from doctor import registry
 from doctor.formats.reader import format_title
 from doctor.report.failure import next_steps
 from doctor.report.text import brief, command, listed, printable, size, verified
-from doctor.results import CheckResult, Comparison, Explanation, Finding, FixResult, Summary, TargetCheck, TargetFix
+from doctor.results import (
+    CheckResult,
+    Comparison,
+    Explanation,
+    Finding,
+    FixResult,
+    Profile,
+    Summary,
+    TargetCheck,
+    TargetFix,
+)
 
 _STYLES = {"ok": "green", "fixed": "green", "predicted-ok": "green", "unverified": "yellow", "warning": "yellow"}
 _OUTLOOKS = {True: " [repairable]", False: " [not repairable]", None: ""}
 _MOST_UNREACHED = 3
 _MOST_EXPLAINED = 3
+_MOST_PROFILED = 10
+_TASK_FIGURES = ("confident_scores_kept", "least_cosine")
 
 
 class _Lines(Text):
@@ -145,6 +158,8 @@ def _success(out: _Lines, target: TargetFix) -> None:
     _notes(out, manifest.get("notes", {}))
     if details := manifest.get("quantization"):
         _quantization(out, details, manifest["latency_ms"])
+    elif manifest["steps"] and (cost := manifest.get("cost")):
+        _cost(out, cost, manifest["latency_ms"])
     for port in manifest["inputs"]:
         changes = [f"{key} {port[key]}" for key in ("transpose", "reshape", "quantization") if key in port]
         changes += [f"as {port['dtype']}"] if port.get("dtype", port["source_dtype"]) != port["source_dtype"] else []
@@ -171,12 +186,20 @@ def _text_graph(out: _Lines, graph: Mapping[str, Any]) -> None:
         out.line(limit, "    - ")
 
 
+def _cost(out: _Lines, cost: Mapping[str, Any], latency: float | None) -> None:
+    text = f"{size(cost['size'])}, from {size(cost['source_size'])}"
+    if latency is not None and cost["source_latency_ms"] is not None:
+        text += f"; {latency:.3g} ms a call, from {cost['source_latency_ms']:.3g} ms in the reference"
+    out.line(text, "  cost: ", "bold")
+
+
 def _quantization(out: _Lines, details: Mapping[str, Any], latency: float | None) -> None:
     share = details["size"] / details["float_size"]
     speed = "" if latency is None else f"; {latency:.3g} ms against {details['float_latency_ms']:.3g} ms"
     out.line(f"{size(details['size'])}, {share:.0%} of float{speed}", "  size: ", "bold")
     for name, output in details["outputs"].items():
         top = [] if output["top1_agreement"] is None else [f"top-1 agreement {output['top1_agreement']:.1%}"]
+        top += [f"{key.replace('_', ' ')} {output[key]:.1%}" for key in _TASK_FIGURES if key in output]
         out.line(
             "; ".join([f"`{name}`", *(f"{group}: {error:.2%}" for group, error in output["groups"].items()), *top]),
             "  loss: ",
@@ -249,6 +272,23 @@ def comparison_report(result: Comparison) -> Text:
             "  latency: ",
             "bold",
         )
+    out.rstrip()
+    return out
+
+
+def profile_report(result: Profile) -> Text:
+    out, total = _Lines(), sum(node.ms for node in result.nodes) or 1
+    out.line(f"  {result.model} in {result.runtime}", f"{result.latency_ms:.3g} ms", "bold")
+    for node in result.nodes[:_MOST_PROFILED]:
+        out.line(brief(f"{node.op} `{node.node}`"), f"  {node.ms / total:4.0%} {node.ms:8.3f} ms  ")
+    by_operator = Counter[str]()
+    for node in result.nodes:
+        by_operator[node.op] += node.ms  # type: ignore[assignment]
+    shares = (f"{op} {ms / total:.0%}" for op, ms in by_operator.most_common(_MOST_PROFILED) if ms / total >= 0.01)
+    out.line(", ".join(shares), "  by operator: ", "bold")
+    out.line(result.method, "  method: ", "bold")
+    for remark in result.remarks:
+        out.line(remark, "  slow: ", _style("warning"))
     out.rstrip()
     return out
 

@@ -59,6 +59,10 @@ class Runtime(ABC):
     imports_channels_first = False
     # Whether an output may come in another type than the model says.
     changes_output_types = False
+    # Whether its worker has `profile(model, feed, outputs, calls)`.
+    times_nodes = False
+    # Whether it plans for one shape as it loads a model, so that no size can stay free.
+    needs_fixed_sizes = False
     # Whether it computes in float16 unless the app asks for float32. Its calling code then reads `precision`.
     prefers_float16 = False
 

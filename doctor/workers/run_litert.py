@@ -63,6 +63,19 @@ def run(
     return reply
 
 
+def profile(model: str, feed: dict[str, Any], outputs: list[str], calls: int) -> dict[str, Any]:
+    from .tflite_timing import time_operators
+
+    def loaded(**options: Any) -> Any:
+        interpreter = lite.Interpreter(model_path=model, **options)
+        (_by_signature(interpreter, set(feed), outputs) or _by_tensor_name(interpreter, outputs))(feed)
+        return interpreter
+
+    whole = loaded(experimental_op_resolver_type=_NO_DELEGATE, experimental_preserve_all_tensors=True)
+    partitions = sum(operator["op_name"] == "DELEGATE" for operator in loaded()._get_ops_details())
+    return {"partitions": partitions, **time_operators(model, whole, lite.Interpreter, calls)}
+
+
 def _has_variables(interpreter: Any) -> bool:
     return any(_STATEFUL.search(operator["op_name"]) for operator in interpreter._get_ops_details())
 

@@ -101,7 +101,8 @@ def _nodes_of(interpreter: Any, reasons: list[str]) -> list[str]:
 def _by_name(interpreter: Any, side: str, names: list[str]) -> dict[str, dict[str, Any]]:
     """Under the signature's name for each tensor, and under its own."""
     details = interpreter.get_input_details() if side == "inputs" else interpreter.get_output_details()
-    signed = next(iter(interpreter._get_full_signature_list().values()), {}).get(side, {})
+    signatures = list(interpreter._get_full_signature_list().values())
+    signed = signatures[0][side] if signatures else {}
     found = {}
     for position, name in enumerate(names):
         tensor = next(each for each in details if each["index"] == signed.get(name) or each["name"] == name)

@@ -20,7 +20,9 @@ def quantize(
     form: dict[str, Any],
     per_channel: bool,
     keep: list[str],
-    feeds: list[dict[str, Any]],
+    stored_small: list[str],
+    ranges: dict[str, Any],
+    feed: dict[str, Any],
 ) -> None:
     job, every = quantizer.Quantizer(model), qtyping.TFLOperationName.ALL_SUPPORTED
     granularity = qtyping.QuantGranularity.CHANNELWISE if per_channel else qtyping.QuantGranularity.TENSORWISE
@@ -31,21 +33,25 @@ def quantize(
     else:
         job.add_static_config(".*", every, 8 if mode == "int8" else 16, 8, granularity)
         if model not in _ranges:
-            _ranges[model] = _calibrate(job, form["signature"], feeds)
+            _ranges[model] = _calibrate(job, form["signature"], feed, ranges)
         for edge in (qtyping.TFLOperationName.INPUT, qtyping.TFLOperationName.OUTPUT):
             job.update_quantization_recipe(".*", edge, algorithm_key="no_quantize")
     if keep:
-        job.update_quantization_recipe("^(" + "|".join(map(re.escape, keep)) + ");", every, algorithm_key="no_quantize")
+        job.update_quantization_recipe(_any_of(keep), every, algorithm_key="no_quantize")
+    if stored_small:
+        job.add_weight_only_config(_any_of(stored_small), every, 8, granularity)
     result = job.quantize(copy.deepcopy(_ranges.get(model)), enable_progress_bar=False, enable_progress_report=False)
     Path(path).write_bytes(result.quantized_model)
 
 
-def _calibrate(job: Any, signature: str, feeds: list[dict[str, Any]]) -> Any:
-    """The range of all the samples. The quantiser's own moving average clips what only a few of them reach."""
-    ranges: dict[str, Any] = {}
-    for feed in feeds:
-        for name, seen in job.calibrate({signature: [feed]}, num_threads=2).items():
-            known = ranges.setdefault(name, dict(seen))
-            if seen:
-                known.update(min=np.minimum(known["min"], seen["min"]), max=np.maximum(known["max"], seen["max"]))
-    return ranges
+def _any_of(names: list[str]) -> str:
+    return "^(" + "|".join(map(re.escape, names)) + ");"
+
+
+def _calibrate(job: Any, signature: str, feed: dict[str, Any], ranges: dict[str, Any]) -> Any:
+    """The quantiser's own table, with our ranges in it."""
+    table = job.calibrate({signature: [feed]})
+    for name, seen in table.items():
+        if seen and name in ranges:
+            seen.update({key: np.full_like(seen[key], bound) for key, bound in zip(("min", "max"), ranges[name])})
+    return table

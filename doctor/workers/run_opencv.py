@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+import re
+from functools import lru_cache, partial
 from typing import Any
 
 import cv2
+import numpy as np
 
 from .calls import run_all
 
@@ -46,14 +48,32 @@ def run(
     else:
         net = _load(model, config)
 
-    def predict(feed: dict[str, Any]) -> list[Any]:
-        for name, value in feed.items():
-            # Unwrapped, a 3-D array would become a 2-D image with channels.
-            blob = cv2.Mat(value, wrap_channels=False) if value.ndim == 3 and hasattr(cv2, "Mat") else value
-            net.setInput(blob, name if len(feed) > 1 else "")
-        results = list(net.forward(outputs))
-        if len(results) != len(outputs) or any(result is None for result in results):
-            raise ValueError("forward() did not return one array for each output")
-        return results
+    return run_all(partial(_predict, net, outputs), feeds, outputs, states, rounds)
 
-    return run_all(predict, feeds, outputs, states, rounds)
+
+def _predict(net: Any, outputs: list[str], feed: dict[str, Any]) -> list[Any]:
+    for name, value in feed.items():
+        # Unwrapped, a 3-D array would become a 2-D image with channels.
+        blob = cv2.Mat(value, wrap_channels=False) if value.ndim == 3 and hasattr(cv2, "Mat") else value
+        net.setInput(blob, name if len(feed) > 1 else "")
+    results = list(net.forward(outputs))
+    if len(results) != len(outputs) or any(result is None for result in results):
+        raise ValueError("forward() did not return one array for each output")
+    return results
+
+
+def profile(
+    model: str, feed: dict[str, Any], outputs: list[str], calls: int, config: str | None = None
+) -> dict[str, Any]:
+    net, ticks = _load(model, config), []
+    for _ in range(calls):
+        _predict(net, outputs, feed)
+        ticks.append(np.ravel(net.getPerfProfile()[1]))
+    seconds = np.min(ticks, axis=0) / cv2.getTickFrequency()
+    if not seconds.any():
+        raise ValueError("this release keeps no times for its layers")
+    nodes = [
+        (re.sub(r"^onnx_node(_output_\d+)?!", "", name), net.getLayer(net.getLayerId(name)).type, float(own))
+        for name, own in zip(net.getLayerNames(), seconds)
+    ]
+    return {"nodes": nodes, "method": "OpenCV's own timers; a layer that it fused counts with the one before"}

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+import json
+from pathlib import Path
 from typing import Any
 
 import onnxruntime
 
 from .calls import as_array, run_all
+
+_KERNEL = "_kernel_time"
 
 
 def version() -> str:
@@ -33,8 +37,24 @@ def run(
     return run_all(predict, feeds, outputs, states, rounds)
 
 
-def _session(model: str, optimise: bool, library: str | None) -> Any:
+def profile(
+    model: str, feed: dict[str, Any], outputs: list[str], calls: int, library: str | None = None
+) -> dict[str, Any]:
+    session = _session(model, True, library, profiling=True)
+    for _ in range(calls):
+        session.run(outputs, feed)
+    least: dict[tuple[str, str], float] = {}
+    for event in json.loads(Path(session.end_profiling()).read_bytes()):
+        if event["cat"] == "Node" and event["name"].endswith(_KERNEL):
+            key = event["name"][: -len(_KERNEL)], event["args"]["op_name"]
+            least[key] = min(least.get(key, event["dur"]), event["dur"])
+    nodes = [(*key, microseconds / 1e6) for key, microseconds in least.items()]
+    return {"nodes": nodes, "method": "ONNX Runtime's profiler; a node that it fused is named after a part of it"}
+
+
+def _session(model: str, optimise: bool, library: str | None, profiling: bool = False) -> Any:
     options = onnxruntime.SessionOptions()
+    options.enable_profiling = profiling
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False

@@ -21,6 +21,7 @@ class LiteRt(Runtime):
     releases = ("2.4",)
     signature = r"Node number \d|TensorFlowLite|tensorflow/lite/kernels"
     is_default = True
+    times_nodes = True
 
     def formats(self, version: Version) -> tuple[str, ...]:
         return ("tflite",)

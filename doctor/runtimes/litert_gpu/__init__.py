@@ -21,6 +21,7 @@ class LiteRtGpu(GpuRuntime):
     distributions = ("ai-edge-litert",)
     releases = ("2.5",)
     changes_output_types = True
+    needs_fixed_sizes = True
     prefers_float16 = True
     signature = r"GPU delegate|TfLiteGpuDelegate|operations will run on the GPU|ops are not accelerated"
 

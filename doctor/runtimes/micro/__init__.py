@@ -24,6 +24,7 @@ class TFLiteMicro(Runtime):
     releases = ("2026.10.23",)
     signature = r"TFLM|TFLite Micro|tensorflow/lite/micro|AllocateTensors\(\)|\(number \d+f?\) failed to"
     changes_output_types = True
+    needs_fixed_sizes = True
 
     def formats(self, version: Version) -> tuple[str, ...]:
         return ("tflite",)

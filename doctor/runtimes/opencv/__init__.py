@@ -24,6 +24,7 @@ class OpenCv(Runtime):
     releases = ("4.1.1", "4.6", "4.10", "4.14", "5.1")
     signature = r"OpenCV\((?P<release>\d{1,2}\.\d{1,2})|cv2\.error"
     is_default = True
+    times_nodes = True
     imports_channels_first = True
     changes_output_types = True
 

@@ -17,6 +17,7 @@ class OnnxRuntime(Runtime):
     releases = ("1.16", "1.32")
     signature = "(?i)onnxruntime"
     is_default = True
+    times_nodes = True
     loads_operator_libraries = True
 
     def formats(self, version: Version) -> tuple[str, ...]:

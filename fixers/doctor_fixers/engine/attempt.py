@@ -156,7 +156,7 @@ class Attempt:
 
     def _for_float16(self, graph: Graph, candidate: Candidate, search: Search) -> tuple[Graph, Candidate]:
         trial, troubles = self.trial, list[str]()
-        edges = [edge.feed for edge, _ in trial.evidence.edges if not edge.is_extreme]
+        edges = [edge.feed for edge, _ in trial.evidence.edges if edge.is_ordinary]
         with contextlib.suppress(Decline, RuntimeFailure, Stuck):
             feeds = self._known(trial.batch.feeds + self._fitting(edges))
             fitted, steps, troubles = fitted_to_float16(trial.session, graph, feeds)
@@ -195,8 +195,7 @@ class Attempt:
         packed = self.backend.packed(graph, candidate)
         if packed and self.trial.run(packed, f"{what}, with packed weights").works:
             candidate = packed
-        size = sum(path.stat().st_size for path in candidate.folder.iterdir())
-        if size > _HARDLY_LARGER * self.trial.evidence.subject.source.size:
+        if candidate.size > _HARDLY_LARGER * self.trial.evidence.subject.source.size:
             return candidate
         steps = [replace(step, limit=None) if step.limit == GROWS else step for step in candidate.steps]
         return replace(candidate, steps=tuple(steps))
@@ -210,7 +209,7 @@ class Attempt:
     def _layouts(self) -> tuple[tuple[int, ...], Sequence[str], Sequence[str]]:
         """Pictures enter in the layout that the runtime's users have them in, unless `convert` says which."""
         graph, goal = self.draft.graph, self.trial.goal
-        if goal.format:
+        if goal.format and not goal.is_for_quantizer:
             inputs = dict(zip((value.name for value in graph.inputs), graph.inputs, strict=True))
             outputs = dict(zip(graph.names, graph.outputs, strict=True))
             return TO_NCHW, _four_axes(goal.inputs_as_nchw, inputs), _four_axes(goal.outputs_as_nchw, outputs)

@@ -18,6 +18,8 @@ from doctor_fixers.onnx.graph import Graph, Node, Value
 from doctor_fixers.onnx.shaping import exact_cast, reshape
 from doctor_fixers.onnx.types import in_float32
 
+ControlFlow = Literal["keep", "unroll-first", "unroll"]
+
 
 class Backend(ABC):
     """The search and the sources ask these abilities, and never which runtime it is."""
@@ -25,11 +27,9 @@ class Backend(ABC):
     # The layout that the runtime's users have pictures in, if they have one.
     picture_layout: Literal["NCHW", "NHWC"] | None = None
     # What to try first for an If, Loop or Scan that fails: repair its bodies, or unroll it; or only unroll it.
-    control_flow: Literal["keep", "unroll-first", "unroll"] = "unroll"
+    control_flow: ControlFlow = "unroll"
     # Whether it is worth repairing nodes while the inputs' sizes are open.
     takes_open_sizes = True
-    # Whether a model with open sizes is not even worth writing.
-    needs_fixed_sizes = False
     # Whether every kernel works out its shapes on each call, so that sizes may depend on the data at no cost.
     is_fully_dynamic = False
     has_only_float32 = False
@@ -110,7 +110,7 @@ class Backend(ABC):
     def packed(self, graph: Graph, candidate: Candidate) -> Candidate | None:
         """The candidate that was written for this graph, in a smaller file."""
         folder, used = self.session.folder(), [value for value in graph.inputs if value in graph.users]
-        is_written = not self.goal.keeps_float_weights and self.write_packed(replace(graph, inputs=used), folder)
+        is_written = not self.goal.is_for_quantizer and self.write_packed(replace(graph, inputs=used), folder)
         step = Step("pack-weights", "stored the weights in 8 or 16 bits, which hold them exactly")
         return replace(candidate, folder=folder, steps=(*candidate.steps, step)) if is_written else None
 

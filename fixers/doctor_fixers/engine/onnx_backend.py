@@ -10,7 +10,7 @@ from doctor.proof.candidate import Step
 from doctor.proof.goal import Goal
 from doctor.runtimes.session import Session
 from doctor.targets import Target
-from doctor_fixers.engine.backend import Backend
+from doctor_fixers.engine.backend import Backend, ControlFlow
 from doctor_fixers.onnx import save
 from doctor_fixers.onnx.build import op
 from doctor_fixers.onnx.graph import DETECTION_LAYER, NEWEST, Graph, Node, Value
@@ -72,5 +72,5 @@ class OnnxBackend(Backend):
 class DynamicOnnxBackend(OnnxBackend):
     """For a runtime that takes all of ONNX's control flow and sizes, as ONNX Runtime does."""
 
-    control_flow = "keep"
+    control_flow: ControlFlow = "keep"
     is_fully_dynamic = True

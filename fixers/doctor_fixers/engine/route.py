@@ -85,7 +85,7 @@ def pinning_step(trial: Trial, shapes: Mapping[str, Shape]) -> Step | None:
 def _drafts(trial: Trial, draft_at: DraftAt) -> Iterator[tuple[Draft | Culprit | None, bool]]:
     """Each gives up more than the one before; with each, whether its shapes are as fixed as they will get."""
     shapes, step = trial.evidence.shapes, pinning_step(trial, trial.evidence.shapes)
-    if step and step.limit and not backend_class(trial.target).needs_fixed_sizes:
+    if step and step.limit and not trial.target.home.needs_fixed_sizes:
         free = draft_at(False)
         yield _pin_shapes(free, asked_shapes(trial), trial) if isinstance(free, Draft) else free, False
         if trial.has_sound_model:

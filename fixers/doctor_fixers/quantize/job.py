@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import statistics
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from doctor import formats
 from doctor.errors import RuntimeFailure, Unrepairable, UsageError
-from doctor.hints import Hints
 from doctor.jobs.annotation import annotated
 from doctor.jobs.quantization import Loss, Recipe, measure_loss
 from doctor.jobs.repair import repair
@@ -24,23 +21,22 @@ from doctor.proof.goal import Goal
 from doctor.proof.interface import interface_of
 from doctor.proof.judging import Runner
 from doctor.proof.script import Script
-from doctor.proof.subject import Subject, open_subject
 from doctor.proof.trial import Culprit, Outcome, Trial
 from doctor.proof.verify import Proof
 from doctor_fixers.engine.backend import backend_class
 from doctor_fixers.quantize.aware import convert_aware_graph
-from doctor_fixers.quantize.effects import with_effects
-from doctor_fixers.quantize.layers import Layer, named_layers, rank_layers
-from doctor_fixers.quantize.quantizers import Form, OnnxQuantizer, Quantizer, TFLiteQuantizer
+from doctor_fixers.quantize.layers import Layer
+from doctor_fixers.quantize.planning import Planner
+from doctor_fixers.quantize.quantizers import Plan
 
 _LEAST_SAMPLES = 6
-_RANGE_SAMPLES = 8
 _MOST_HELD_BYTES = 256 * 2**20
 _LAYERS_REPORTED = 200
-# The search aims below the tolerance, so that the result holds on the samples that it has not seen.
-_MARGINS = (0.9, 0.6, 0.3)
 # A result that is hardly smaller is no quantisation.
-_LARGEST_SHARE = 0.97
+_LARGEST_SHARE = 0.85
+# A difference in speed that is worth another model.
+_SLOWER, _NOTICEABLE_SECONDS = 1.05, 2e-4
+_TIMED_CALLS = 10
 
 
 def quantize(trial: Trial, recipe: Recipe) -> tuple[Candidate, Proof] | Culprit:
@@ -49,31 +45,13 @@ def quantize(trial: Trial, recipe: Recipe) -> tuple[Candidate, Proof] | Culprit:
     return _Job(trial, recipe).run()
 
 
-def _size(candidate: Candidate) -> int:
-    return sum(path.stat().st_size for path in candidate.folder.glob(f"{candidate.model}*"))
-
-
 @dataclass(frozen=True)
 class _Measured:
+    """`worst` is the user's own metric, if there is one."""
+
     losses: dict[str, Loss]
-    seconds: float
+    worst: float
     samples: int
-
-    @property
-    def worst(self) -> float:
-        return max((loss.worst for loss in self.losses.values()), default=math.inf)
-
-
-def _measure(subject: Subject, run: Runner, batches: Iterable[Batch]) -> _Measured:
-    got, wanted, seconds, samples = list[Arrays](), list[Arrays](), list[float](), 0
-    for batch in batches:
-        results, own = run(batch.feeds)
-        got, wanted = got + results, wanted + batch.expected * (len(results) // len(batch.feeds))
-        seconds, samples = seconds + own, samples + len(batch.feeds)
-    got = [subject.paired(own, expected) for own, expected in zip(got, wanted, strict=True)]
-    names = wanted[0] if wanted else ()
-    losses = {name: measure_loss([each[name] for each in got], [each[name] for each in wanted]) for name in names}
-    return _Measured(losses, statistics.median(seconds or [0]), samples)
 
 
 class _Job:
@@ -111,24 +89,44 @@ class _Job:
         goal = (
             Goal("tflite") if is_tflite else Goal("onnx", 21 if recipe.mode == "int16x8" else 13, is_least_opset=True)
         )
-        trial = self.trial = Trial(trial.target, trial.evidence, replace(goal, keeps_float_weights=True), trial.tried)
+        trial = self.trial = Trial(trial.target, trial.evidence, replace(goal, is_for_quantizer=True), trial.tried)
         if isinstance(found := repair(trial), Culprit):
             return found
         self.floating, self.float_proof = found
         self.layers: list[Layer] = []
-        for candidate, kept in [(convert_aware_graph(trial, recipe), [])] if recipe.input_stats else self._candidates():
+        for candidate, plan in self._candidates():
             candidate = annotated(candidate, trial.evidence.subject, is_rewritten=True)
             interface = interface_of(trial, candidate, [])
             with Script(trial, candidate, interface) as script:
-                measured = _measure(self.trial.evidence.subject, script.run_twice, self.held_back())
+                measured = self._measure(script.run_twice, self.held_back())
+            share = candidate.size / self.floating.size
             if measured.worst > recipe.allowed_loss:
                 loss = f"the loss is {measured.worst:.3g}, past the tolerance of {recipe.allowed_loss}"
                 trial.note("the samples held back", loss)
-            elif _size(candidate) > _LARGEST_SHARE * _size(self.floating) and not recipe.keep_float:
-                trial.note("quantisation", "the result is no smaller than the float model")
+            elif share > _LARGEST_SHARE and not recipe.keep_float:
+                trial.note("quantisation", f"the result is hardly smaller: {share:.0%} of the float model")
             else:
-                return self._result(candidate, kept, measured, self._with_free_sizes(candidate) or interface)
+                return self._result(candidate, plan, measured, self._with_free_sizes(candidate) or interface)
         return trial.last_failure()
+
+    def _measure(self, run: Runner, batches: Iterable[Batch]) -> _Measured:
+        got, wanted, samples = list[Arrays](), list[Arrays](), 0
+        for batch in batches:
+            results, _ = run(batch.feeds)
+            got, wanted = got + results, wanted + batch.expected * (len(results) // len(batch.feeds))
+            samples += len(batch.feeds)
+        got = [self.trial.evidence.subject.paired(own, expected) for own, expected in zip(got, wanted, strict=True)]
+        names = wanted[0] if wanted else ()
+        losses = {name: measure_loss([each[name] for each in got], [each[name] for each in wanted]) for name in names}
+        if not (self.recipe.metric and wanted):
+            return _Measured(losses, max((loss.worst for loss in losses.values()), default=math.inf), samples)
+        shaped = [{n: own[n].reshape(want[n].shape) for n in want} for own, want in zip(got, wanted, strict=True)]
+        return _Measured(losses, float(np.nan_to_num(self.recipe.metric(shaped, wanted), nan=np.inf)), samples)
+
+    def _seconds(self, candidate: Candidate) -> float:
+        """The quickest of several calls, which a busy machine disturbs least."""
+        calls = _TIMED_CALLS if self.trial.target.home.has_true_latency() else 1
+        return min(candidate.run(self.trial.worker, self.tuning.feeds[:1], calls)[1])
 
     def _with_free_sizes(self, candidate: Candidate) -> dict[str, Any] | None:
         """The interface with the most sizes free that the float model has, and that hold at this loss."""
@@ -139,10 +137,7 @@ class _Job:
             batches = [self._of_real_rows(batch) or batch for batch in resized.values()]
             interface = interface_of(self.trial, candidate, batches)
             with contextlib.suppress(RuntimeFailure), Script(self.trial, candidate, interface) as script:
-                if all(
-                    _measure(evidence.subject, script.run, [batch]).worst <= self.recipe.allowed_loss
-                    for batch in batches
-                ):
+                if all(self._measure(script.run, [batch]).worst <= self.recipe.allowed_loss for batch in batches):
                     return interface
         return None
 
@@ -155,112 +150,73 @@ class _Job:
         }
         return Batch([stacked], self.trial.evidence.subject.evaluate([stacked]))
 
-    def _candidates(self) -> Iterator[tuple[Candidate, list[str]]]:
+    def _candidates(self) -> Iterator[tuple[Candidate, Plan]]:
         trial, recipe = self.trial, self.recipe
-        kind = TFLiteQuantizer if trial.target.home.written_format == "tflite" else OnnxQuantizer
-        quantizer: Quantizer = kind(self.floating, recipe, trial.session)
-        self._feeds = [
-            {p.name: p.apply(feed[p.source]) for p in self.floating.inputs if p.name} for feed in self.calibration.feeds
-        ]
-        if self.floating.states:
-            raise Unrepairable(
-                "a model with state cannot be calibrated", advice="convert it first, and give --data for its states too"
-            )
-        source = formats.read(quantizer.model, Hints(), trial.session.folder)
-        trial.session.progress(f"{trial.target.label}: measuring the layers' ranges")
-        self._float_model: Any = open_subject(source, Hints(), trial.session)
-        self.layers = rank_layers(self._float_model, self._feeds[:_RANGE_SAMPLES], recipe.mode)
-        asked = named_layers(self.layers, recipe.keep_float)
-        for form in quantizer.forms:
-            yield from self._search(quantizer, form, asked)
-
-    def _search(self, quantizer: Quantizer, form: Form, asked: list[str]) -> Iterator[tuple[Candidate, list[str]]]:
-        what = " ".join([self.recipe.mode, *(f"{key}={value}" for key, value in form.items() if key != "signature")])
-        made: dict[int, tuple[Candidate | None, float]] = {}
-
-        def kept(count: int) -> list[str]:
-            return list(dict.fromkeys(asked + [node for layer in self.layers[:count] for node in layer.float_group]))
-
-        def loss_at(count: int) -> float:
-            if count not in made:
-                self.trial.session.progress(f"{self.trial.target.label}: {what}, {len(kept(count))} layers in float")
-                try:
-                    candidate = quantizer.write(form, kept(count), self._feeds if self.recipe.is_calibrated else [])
-                    made[count] = candidate, self._tuning_loss(candidate)
-                except RuntimeFailure as failure:
-                    made[count] = None, float("inf")
-                    self.trial.note(what, str(failure))
-            return made[count][1]
-
-        if loss_at(0) == float("inf") and not made[0][0]:
+        if recipe.input_stats:
+            yield convert_aware_graph(trial, recipe), Plan([], [], {})
             return
-        if loss_at(0) > _MARGINS[0] * self.recipe.allowed_loss and self.recipe.mode != "float16":
-            self._measure_effects()
-        low = -1
-        for margin in _MARGINS:
-            goal, high = margin * self.recipe.allowed_loss, low + 1
-            while loss_at(high) > goal and high < len(self.layers):
-                low, high = high, min(2 * high + 1, len(self.layers))
-            while high - low > max(1, high // 8):
-                middle = (low + high) // 2
-                low, high = (low, middle) if loss_at(middle) <= goal else (middle, high)
-            if not (candidate := made[high][0]) or loss_at(high) > self.recipe.allowed_loss:
-                self.trial.note(
-                    what, f"the least loss is {min(loss for _, loss in made.values()):.3g}, and {goal:.3g} was needed"
-                )
-                return
-            yield candidate, kept(high)
-            low = high
+        planner = Planner(trial, recipe, self.floating, self.calibration.feeds, self._tuning_loss)
+        for candidate, plan in planner.candidates():
+            self.layers = planner.layers
+            # Who asks for integer edges has another device in mind than this one.
+            if recipe.mode != "float16" and recipe.io_type == "float" and self._is_slow(candidate):
+                trial.note(f"{recipe.mode} with {len(plan.keep)} layers in float", "it is slower than float here")
+                with contextlib.suppress(RuntimeFailure):
+                    yield planner.with_small_weights_alone()
+            yield candidate, plan
 
-    def _measure_effects(self) -> None:
-        if self.layers and self.layers[0].effect is None:
-            self.trial.session.progress(f"{self.trial.target.label}: measuring each layer's effect")
-            try:
-                graph = self._float_model.draft.graph
-                self.layers = with_effects(self.layers, graph, self._feeds[0], self.recipe.mode, self.trial.session)
-            except (RuntimeFailure, Unrepairable) as error:
-                self.trial.note("measuring each layer's effect", str(error))
+    def _is_slow(self, candidate: Candidate) -> bool:
+        if not self.trial.target.home.has_true_latency():
+            return False
+        return self._seconds(candidate) > _SLOWER * self._seconds(self.floating) + _NOTICEABLE_SECONDS
 
     def _tuning_loss(self, candidate: Candidate) -> float:
-        return _measure(self.trial.evidence.subject, partial(candidate.run, self.trial.worker), [self.tuning]).worst
+        return self._measure(partial(candidate.run, self.trial.worker), [self.tuning]).worst
 
     def _result(
-        self, candidate: Candidate, kept: list[str], measured: _Measured, interface: dict[str, Any]
+        self, candidate: Candidate, plan: Plan, measured: _Measured, interface: dict[str, Any]
     ) -> tuple[Candidate, Proof]:
-        recipe, evidence, losses, seconds = self.recipe, self.trial.evidence, measured.losses, measured.seconds
-        with Script(self.trial, self.floating, self.float_proof.interface) as script:
-            float_seconds = _measure(self.trial.evidence.subject, script.run_twice, [self.tuning]).seconds
+        recipe, evidence, losses = self.recipe, self.trial.evidence, measured.losses
+        seconds, float_seconds = self._seconds(candidate), self._seconds(self.floating)
         errors = {name: loss.worst for name, loss in losses.items()}
         limit = f"{recipe.mode} costs up to {max(errors.values()):.2%} of an output's size"
         limit += "" if self.is_real else ", on generated inputs; measure it on real ones with --data"
         limit += (
             f"; it is {seconds / float_seconds:.1f} times slower than float here"
-            if seconds > 1.1 * float_seconds
+            if seconds > 1.1 * float_seconds and self.trial.target.home.has_true_latency()
             else ""
         )
-        in_float = f", with {len(kept)} of its layers in float" if kept else ""
-        step = Step("quantize", f"quantised to {recipe.mode}{in_float}", tuple(kept), limit)
+        weighted = [layer.node for layer in self.layers if layer.has_weights]
+        held = tuple(node for node in weighted if node in plan.keep)
+        summary = f"quantised to {recipe.mode}"
+        summary += f", but {len(held)} of {len(weighted)} layers with weights compute in float" if held else ""
+        summary += f", {len(plan.stored_small)} of them from 8-bit weights" if plan.stored_small else ""
+        step = Step("quantize", summary, held, limit)
         details = {
             "mode": recipe.mode,
-            "float_layers": kept,
+            "float_layers": plan.keep,
+            "weight_only_layers": plan.stored_small,
             "calibration_samples": len(self.calibration.feeds) if recipe.is_calibrated else 0,
-            "size": _size(candidate),
-            "float_size": _size(self.floating),
+            "size": candidate.size,
+            "float_size": self.floating.size,
             "float_latency_ms": round(float_seconds * 1000, 4),
             "outputs": {
-                name: {"groups": dict(loss.groups), "top1_agreement": loss.top1_agreement}
+                name: {"groups": dict(loss.groups), "top1_agreement": loss.top1_agreement, **loss.task}
                 for name, loss in losses.items()
             },
             "layers": [
                 {
                     "node": layer.node,
                     "op": layer.op,
-                    "error": min(layer.error, 1e9),
-                    "effect": layer.effect and min(layer.effect, 1e9),
+                    "error": layer.error,
+                    "effect": layer.effect,
                 }
-                for layer in self.layers[:_LAYERS_REPORTED]
+                for layer in sorted(self.layers, key=lambda layer: (-(layer.effect or 0), -layer.error))[
+                    :_LAYERS_REPORTED
+                ]
             ],
         }
+        details |= {"metric": measured.worst} if recipe.metric else {}
         doubt = doubt_about(evidence, self.calibration.expected + self.tuning.expected, errors)
         outcome = Outcome("works", "", errors, seconds, tolerance=recipe.allowed_loss)
         flaws = self.float_proof.flaws

@@ -1,82 +1,96 @@
-"""Which layers suffer most from rounding, judged on the float model's own tensors."""
+"""The float model's layers: their ranges, and what rounding does to each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from doctor.errors import Unrepairable, unknown_name
+from doctor.errors import unknown_name
 from doctor.jobs.quantization import measure_loss
 from doctor.ports import Arrays
+from doctor.proof.magnitudes import giants
 from doctor.proof.subject import Subject, Tensor
+from doctor_fixers.quantize.ranges import Spread
 
-_SAMPLES_JUDGED = 2
+LEVELS = {"int8": 255, "int16x8": 65535}
+# By ONNX's names and by TFLite's.
+_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+_PRODUCTS |= {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"}
+_GATES = ("Sigmoid", "LOGISTIC")
+# Below this, a sigmoid and x * sigmoid(x) are all but zero.
+_SHUT = -10.0
+_MOST_JUDGED = 2**18
 
 
 @dataclass(frozen=True)
 class Layer:
     """`error` is what rounding does to its own output, and `effect`, once measured, to the model's.
 
-    Its output stays unrounded only if all of `float_group` does.
+    `sources` and `readers` are the layers before and after it. One that `is_wild` holds masks or infinities.
     """
 
     node: str
     op: str
+    tensor: str
     low: float
     high: float
     error: float
-    float_group: tuple[str, ...]
+    sources: tuple[str, ...]
+    readers: tuple[str, ...]
+    has_weights: bool
+    is_wild: bool
     effect: float | None = None
 
 
-def rank_layers(floating: Subject, feeds: Sequence[Arrays], mode: str) -> list[Layer]:
-    """The worst first. Refuses ranges that are not finite, or empty."""
-    ranges: dict[str, tuple[float, float]] = {}
-    judged: list[Sequence[Tensor]] = []
+def measure_layers(floating: Subject, feeds: Sequence[Arrays], mode: str) -> list[Layer]:
+    """Those with a float result, in the order in which they run."""
+    spreads: dict[str, Spread] = {}
     for feed in feeds:
-        tensors = floating.tensors(feed)
-        judged += [tensors] if len(judged) < _SAMPLES_JUDGED else []
+        tensors = [tensor for tensor in floating.tensors(feed) if tensor.value.dtype.kind == "f"]
         for tensor in tensors:
-            if tensor.value.dtype.kind == "f" and tensor.value.size:
-                low, high = ranges.get(tensor.name, (0, 0))
-                ranges[tensor.name] = (
-                    float(np.minimum(low, tensor.value.min())),
-                    float(np.maximum(high, tensor.value.max())),
-                )
-    readers: dict[str, list[str]] = {}
-    for tensor in judged[0]:
+            spreads.setdefault(tensor.name, Spread()).add(tensor.value)
+    makers = {tensor.name: tensor.node for tensor in tensors}
+    readers: dict[str, list[Tensor]] = {}
+    for tensor in tensors:
         for name in tensor.inputs:
-            readers.setdefault(name, []).append(tensor.node)
+            readers.setdefault(name, []).append(tensor)
     layers = []
-    for alike in zip(*judged, strict=True):
-        first = alike[0]
-        if first.value.dtype.kind != "f":
-            continue
-        if first.name not in ranges or not np.isfinite(ranges[first.name]).all():
-            if mode in ("int8", "int16x8"):
-                problem = "is not finite" if first.name in ranges else "is empty"
-                raise Unrepairable(
-                    f"its range on the calibration data {problem}",
-                    first.node,
-                    "check the data, or cut the model before it with --output",
-                )
-            continue
-        values = [tensor.value for tensor in alike]
-        error = max(
-            measure_loss([_rounded(value, *ranges[first.name], mode) for value in values], values).groups.values()
-        )
+    for tensor in tensors:
+        spread, following = spreads[tensor.name], readers.get(tensor.name, [])
+        is_wild = not np.isfinite([spread.low, spread.high]).all() or bool(giants(tensor.value).any())
+        if is_wild or mode not in LEVELS or not following:
+            low, high = np.nan_to_num([spread.low, spread.high], posinf=0, neginf=0).tolist()
+        else:
+            low, high = spread.best_range(LEVELS[mode], _SHUT if _only_gates(following) else -np.inf)
+        varying = [name for name in tensor.inputs if name in makers or name in feeds[0]]
         layers.append(
-            Layer(first.node, first.op, *ranges[first.name], error, (first.node, *readers.get(first.name, ())))
+            Layer(
+                tensor.node,
+                tensor.op,
+                tensor.name,
+                low,
+                high,
+                error=_rounding_error(tensor.value, high - low, mode),
+                sources=tuple(makers[name] for name in varying if name in makers),
+                readers=tuple(reader.node for reader in following),
+                has_weights=tensor.op in _PRODUCTS and len(varying) == 1,
+                is_wild=is_wild,
+            )
         )
-    return sorted(layers, key=lambda layer: -layer.error)
+    return layers
 
 
-def _rounded(value: np.ndarray, low: float, high: float, mode: str) -> np.ndarray:
+def _only_gates(readers: Sequence[Tensor]) -> bool:
+    gates = {reader.name for reader in readers if reader.op in _GATES}
+    return all(r.op in _GATES or (r.op.title() == "Mul" and gates.intersection(r.inputs)) for r in readers)
+
+
+def _rounding_error(value: np.ndarray, span: float, mode: str) -> float:
+    value = value.ravel()[:: 1 + value.size // _MOST_JUDGED]
     with np.errstate(all="ignore"):
-        if mode == "float16":
-            return value.astype(np.float16).astype(np.float32)
-        step = np.float32((high - low) / (65535 if mode == "int16x8" else 255) or 1)
-        return np.asarray(np.round(value / step) * step)
+        step = np.float32(span / LEVELS.get(mode, LEVELS["int8"]) or 1)
+        rounded = value.astype(np.float16).astype(np.float32) if mode == "float16" else np.round(value / step) * step
+        return min(measure_loss([rounded], [value]).worst, 1.0)
 
 
 def named_layers(layers: Sequence[Layer], names: Sequence[str]) -> list[str]:

@@ -2,8 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,19 @@ from doctor.proof.candidate import Candidate
 from doctor.runtimes.environments import environment
 from doctor.runtimes.session import Session, Worker
 from doctor_fixers.backends.tflite.flatbuffer import save_model, sign
-from doctor_fixers.quantize.edges import integer_onnx_edges, integer_tflite_edges
+from doctor_fixers.quantize.edges import Ranges, integer_onnx_edges, integer_tflite_edges
 
 Form = dict[str, Any]
 _LITERT_QUANTIZER = "ai-edge-quantizer==0.10.*"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The nodes to `keep` computing in float, those of them whose weights are `stored_small`, and the ranges."""
+
+    keep: list[str]
+    stored_small: list[str]
+    ranges: Ranges
 
 
 class Quantizer(ABC):
@@ -31,7 +39,8 @@ class Quantizer(ABC):
         self.floating = replace(floating, folder=session.folder())
         self.model = self.floating.folder / floating.model
 
-    def write(self, form: Form, keep: Sequence[str], feeds: list[Arrays]) -> Candidate:
+    def write(self, form: Form, plan: Plan, feed: Arrays) -> Candidate:
+        """The makers' quantisers need a `feed` to learn the tensors from."""
         candidate = replace(self.floating, folder=self.session.folder())
         path, recipe = candidate.folder / candidate.model, self.recipe
         self.worker.call(
@@ -41,13 +50,13 @@ class Quantizer(ABC):
             mode=recipe.mode,
             form=form,
             per_channel=recipe.per_channel,
-            keep=list(keep),
-            feeds=feeds,
+            feed=feed if recipe.is_calibrated else {},
+            **asdict(plan),
         )
-        return self.finish(candidate, path)
+        return self.finish(candidate, path, plan.ranges)
 
     @abstractmethod
-    def finish(self, candidate: Candidate, path: Path) -> Candidate: ...
+    def finish(self, candidate: Candidate, path: Path, ranges: Ranges) -> Candidate: ...
 
 
 class OnnxQuantizer(Quantizer):
@@ -55,22 +64,23 @@ class OnnxQuantizer(Quantizer):
         super().__init__(floating, recipe, session)
         self.worker = session.tool("ort_quantizer")
         self.worker.call("prepare", model=str(floating.folder / floating.model), path=str(self.model))
-        # Activations and weights share a sign: mixed, they saturate on x86 without VNNI.
-        signs = [recipe.io_type] if recipe.io_type != "float" else ["int8", "uint8"]
+        # On x86 without VNNI, signed weights of all 8 bits saturate, and unsigned ones are slow.
+        kind = "int8" if recipe.io_type == "float" else recipe.io_type
+        weights: list[Form] = [{"weights": "int8"}, {"weights": "int8", "seven_bits": True}]
         forms: dict[str, list[Form]] = {
             "float16": [{}],
-            "dynamic": [{"weights": "uint8"}, {"weights": "int8"}],
+            "dynamic": [*weights, {"weights": "uint8"}],
             "int8": [
-                {"format": kind, "activations": sign, "weights": sign}
-                for kind in ("QDQ", "QOperator")
-                for sign in signs
+                *({"format": "QDQ", "activations": kind, **form} for form in weights),
+                {"format": "QOperator", "activations": kind, "weights": kind},
             ],
             "int16x8": [{"format": "QDQ", "activations": "int16", "weights": "int8"}],
         }
         self.forms = forms[recipe.mode]
 
-    def finish(self, candidate: Candidate, path: Path) -> Candidate:
-        return candidate if self.recipe.io_type == "float" else integer_onnx_edges(candidate, path)
+    def finish(self, candidate: Candidate, path: Path, ranges: Ranges) -> Candidate:
+        dtype = self.recipe.io_type
+        return candidate if dtype == "float" else integer_onnx_edges(candidate, path, dtype, ranges)
 
 
 class TFLiteQuantizer(Quantizer):
@@ -93,9 +103,11 @@ class TFLiteQuantizer(Quantizer):
             else [{"signature": key if isinstance(key, str) else text(key)}]
         )
 
-    def finish(self, candidate: Candidate, path: Path) -> Candidate:
+    def finish(self, candidate: Candidate, path: Path, ranges: Ranges) -> Candidate:
         if self.recipe.sparse:
             self.session.worker("tensorflow").call("sparsify", path=str(path))
         return (
-            candidate if self.recipe.io_type == "float" else integer_tflite_edges(candidate, path, self.recipe.io_type)
+            candidate
+            if self.recipe.io_type == "float"
+            else integer_tflite_edges(candidate, path, self.recipe.io_type, ranges)
         )

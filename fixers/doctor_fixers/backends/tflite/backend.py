@@ -16,7 +16,7 @@ from doctor_fixers.backends.tflite.operators import translate
 from doctor_fixers.backends.tflite.shortcuts import shortcut, whole_builtin
 from doctor_fixers.backends.tflite.unfused import unfused
 from doctor_fixers.backends.tflite.windows import channels_last
-from doctor_fixers.engine.backend import Backend
+from doctor_fixers.engine.backend import Backend, ControlFlow
 from doctor_fixers.engine.probe import isolate
 from doctor_fixers.onnx.build import Results, op, rebuild, remake
 from doctor_fixers.onnx.graph import INAPPLICABLE, Decline, Graph, Node, Value
@@ -30,7 +30,7 @@ _MOST_ROUNDS = 8
 class TFLiteBackend(Backend):
     picture_layout = "NHWC"
     # LiteRT runs an unrolled loop much faster than a WHILE.
-    control_flow = "unroll-first"
+    control_flow: ControlFlow = "unroll-first"
     has_only_float32 = True
 
     @property

@@ -12,7 +12,6 @@ from doctor_fixers.onnx.graph import Graph, Node, Value
 
 class FixedBackend(TFLiteBackend):
     takes_open_sizes = False
-    needs_fixed_sizes = True
 
     def fed_as(self, value: Value) -> Value:
         return _narrowed(super().fed_as(value))

@@ -75,7 +75,7 @@ class Routes:
         """With open dimensions left open, and then with the shapes fixed."""
         shapes, ports = trial.evidence.shapes, self._subject.inputs
         step, asked = route.pinning_step(trial, shapes), route.asked_shapes(trial)
-        if not step or (len(asked) < len(shapes) and not backend_class(trial.target).needs_fixed_sizes):
+        if not step or (len(asked) < len(shapes) and not trial.target.home.needs_fixed_sizes):
             ranked = [
                 Port(p.name, p.dtype, asked.get(p.name) or p.shape or (None,) * len(shapes[p.name])) for p in ports
             ]
