@@ -152,7 +152,6 @@ def rows(model: Path, task: Task, folder: Path) -> Iterator[str]:
             share, score = result.model.stat().st_size / size, task.score(got, want, unseen)
             yield f"{target:7}{label:13}{score:7.1%}; size {share:.0%}, time {own_seconds / seconds:.0%}"
         yield from (f"       {step['summary']}" for step in ours.manifest.get("steps", ())[-1:])
-        yield from (f"       tried {attempt[:150]}" for attempt in ours.manifest["tried"])
 
 
 def main(folder: Path, names: list[str]) -> None:

@@ -154,6 +154,7 @@ def quantize(
     io_type: str = "float",
     per_channel: bool = True,
     keep_float: Sequence[str] = (),
+    keep_integers: bool = False,
     sparse: bool = False,
     input_stats: Mapping[str, Sequence[float]] | None = None,
     default_range: Sequence[float] = (),
@@ -174,7 +175,16 @@ def quantize(
     with Session(progress) as session:
         source, hints = open_model(model, options, session, parsed)
         recipe = Recipe(
-            mode, hints.tolerance, io_type, per_channel, keep_float, sparse, input_stats or {}, default_range, metric
+            mode,
+            hints.tolerance,
+            io_type,
+            per_channel,
+            keep_float,
+            sparse,
+            input_stats or {},
+            default_range,
+            metric,
+            keep_integers,
         )
         folder, job = (
             Path(out_dir or default_folder(source, mode, session)),

@@ -260,6 +260,9 @@ def quantize(
     ] = "float",
     per_channel: Annotated[bool, Option("--per-channel/--per-tensor", help="The weights' scales.")] = True,
     keep_float: Annotated[Many, Option(metavar="NAME", help="A node or an operator to keep in float.")] = None,
+    keep_integers: Annotated[
+        bool, Option("--keep-integers", help="Even where they are slower than float on this machine.")
+    ] = False,
     sparse: Annotated[bool, Option("--sparse", help="Store TFLite weights that are mostly zero sparsely.")] = False,
     input_stats: Annotated[Many, Option(metavar="[NAME=]MEAN,STD", help="For a quantisation-aware graph.")] = None,
     default_range: Annotated[str | None, Option(metavar="MIN,MAX", help="For its tensors that have no range.")] = None,
@@ -285,6 +288,7 @@ def quantize(
         io_type=io_type.lower(),
         per_channel=per_channel,
         keep_float=keep_float or (),
+        keep_integers=keep_integers,
         sparse=sparse,
         input_stats=dict(parse_numbers("--input-stats", text) for text in input_stats or ()),
         default_range=parse_numbers("--default-range", default_range)[1] if default_range else (),

@@ -36,6 +36,10 @@ class Recipe:
     input_stats: Mapping[str, Sequence[float]] = field(default_factory=dict)
     default_range: Sequence[float] = ()
     metric: Metric | None = None
+    # Whether to keep integer layers that are slower than float on this machine.
+    keep_integers: bool = False
+    # For the model that takes their place, in which only the weights are rounded.
+    is_weight_only: bool = False
 
     def __post_init__(self) -> None:
         if self.mode not in DEFAULT_TOLERANCES:

@@ -37,6 +37,7 @@ _LARGEST_SHARE = 0.85
 # A difference in speed that is worth another model.
 _SLOWER, _NOTICEABLE_SECONDS = 1.05, 2e-4
 _TIMED_CALLS = 10
+_LEFT_INTEGERS = "; integer layers were slower than float on this machine, and --keep-integers keeps them"
 
 
 def quantize(trial: Trial, recipe: Recipe) -> tuple[Candidate, Proof] | Culprit:
@@ -94,6 +95,7 @@ class _Job:
             return found
         self.floating, self.float_proof = found
         self.layers: list[Layer] = []
+        self.has_left_integers = False
         for candidate, plan in self._candidates():
             candidate = annotated(candidate, trial.evidence.subject, is_rewritten=True)
             interface = interface_of(trial, candidate, [])
@@ -158,15 +160,20 @@ class _Job:
         planner = Planner(trial, recipe, self.floating, self.calibration.feeds, self._tuning_loss)
         for candidate, plan in planner.candidates():
             self.layers = planner.layers
-            # Who asks for integer edges has another device in mind than this one.
-            if recipe.mode != "float16" and recipe.io_type == "float" and self._is_slow(candidate):
+            if self._is_slow(candidate):
                 trial.note(f"{recipe.mode} with {len(plan.keep)} layers in float", "it is slower than float here")
                 with contextlib.suppress(RuntimeFailure):
-                    yield planner.with_small_weights_alone()
+                    storing = replace(recipe, is_weight_only=True)
+                    plain = Planner(trial, storing, self.floating, self.calibration.feeds, self._tuning_loss)
+                    self.layers, self.has_left_integers = plain.layers, True
+                    yield plain.with_small_weights_alone()
+                self.layers, self.has_left_integers = planner.layers, False
             yield candidate, plan
 
     def _is_slow(self, candidate: Candidate) -> bool:
-        if not self.trial.target.home.has_true_latency():
+        """Who asks for integer edges has another device in mind than this machine."""
+        is_asked = self.recipe.keep_integers or self.recipe.io_type != "float" or self.recipe.mode == "float16"
+        if is_asked or not self.trial.target.home.has_true_latency():
             return False
         return self._seconds(candidate) > _SLOWER * self._seconds(self.floating) + _NOTICEABLE_SECONDS
 
@@ -186,6 +193,7 @@ class _Job:
             if seconds > 1.1 * float_seconds and self.trial.target.home.has_true_latency()
             else ""
         )
+        limit += _LEFT_INTEGERS if self.has_left_integers else ""
         weighted = [layer.node for layer in self.layers if layer.has_weights]
         held = tuple(node for node in weighted if node in plan.keep)
         summary = f"quantised to {recipe.mode}"

@@ -33,11 +33,11 @@ def prepared(graph: Graph, feeds: Sequence[Known], recipe: Recipe, session: Sess
     if recipe.mode == "float16":
         graph, rescaling, _ = fitted_to_float16(session, graph, feeds)
         return graph, steps + rescaling
-    if recipe.is_calibrated and recipe.per_channel and chosen(is_convolution):
+    if recipe.is_calibrated and recipe.per_channel and not recipe.is_weight_only and chosen(is_convolution):
         pictures = [value for node in graph.nodes for value in node.outputs if _has_channels(value)]
         graph, nodes = equalised(graph, _statistic("ReduceMax", graph, pictures, 1, feeds, session))
         steps += _step("equalise", "equalised the ranges of channels across layers", nodes)
-    products = chosen(_is_product)
+    products = [] if recipe.is_weight_only else chosen(_is_product)
     peaks = _statistic("ReduceMax", graph, [node[0] for node in products], -1, feeds, session)
     graph, nodes = without_outliers(graph, {node: peaks[node[0]] for node in products})
     steps += _step("move-outliers", "moved the activations' outliers into the weights", nodes)
