@@ -49,7 +49,7 @@ def test_a_runtime_whose_calling_code_cannot_start_is_not_fixed(with_pack, saved
 
 
 def test_no_runtimes_name_is_compared_outside_its_home_and_the_rules():
-    comparison = re.compile(r"""(==|!=|\bin)\s*[(\[{]?["'](opencv|ort|litert)["']""")
+    comparison = re.compile(r"""(==|!=|\bin)\s*[(\[{]?["'](opencv|ort|litert|litert-gpu|micro|ort-webgpu)["']""")
     files = [
         file
         for folder in ("doctor", "fixers")

@@ -20,7 +20,7 @@ from doctor_fixers.backends.tflite import operators
 from doctor_fixers.onnx.lowering import all_lowerings
 from doctor_rules.repairs import LOWERINGS
 from doctor_rules.tables import read_table
-from fixtures import graphs, layered_models, tflite_models
+from fixtures import graphs, layered_models, tflite_builder, tflite_models, tflite_programs
 from fixtures.onnx_models import build, classifier, normal
 
 
@@ -62,6 +62,12 @@ def foreign_text(folder):
 def with_lrn(settings):
     text = layered_models.inputs(x=(1, 3, 4, 4)) + layered_models.layer("LRN", "norm", "x", settings)
     return lambda folder: layered_models.caffe(folder, text)
+
+
+def hybrid(folder):
+    return tflite_builder.write(
+        tflite_builder.build(*tflite_programs.quantised_network(hybrid=True)), folder / "model.tflite"
+    )
 
 
 def with_call():
@@ -198,6 +204,11 @@ CASES = [
     ("LITE004", "litert", as_tflite(tflite_models.dense, None), DENSE),
     ("LITE005", "litert", as_tflite(tflite_models.unary, "ABS", shape=(1, None)), DENSE),
     ("LITE006", "litert", as_tflite(tflite_models.unary, "ABS", np.int64), as_tflite(tflite_models.unary, "ABS")),
+    ("GPU001", "litert-gpu", as_tflite(tflite_models.unary, "LOG_SOFTMAX"), DENSE),
+    ("GPU002", "litert-gpu", as_tflite(tflite_models.unary, "ABS", shape=(2, 2, 2, 2, 2)), DENSE),
+    ("MICRO001", "micro", as_tflite(tflite_models.unary, "SIGN"), DENSE),
+    ("MICRO002", "micro", hybrid, DENSE),
+    ("WEB001", "ort-webgpu", unary("LogSoftmax"), SOUND),
     ("LITE007", "litert", as_graph(graphs.exotic_operators), PLAIN),
 ]
 # The installed LiteRT can tell nothing about a Flex model that its reference environment would not.

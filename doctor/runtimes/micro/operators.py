@@ -27,3 +27,5 @@ RESOLVER_METHODS = {
     "TFLite_Detection_PostProcess": "AddDetectionPostprocess",
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "AddUnidirectionalSequenceLSTM",
 }
+# The inputs that its CONCATENATION takes.
+MOST_JOINED = 10

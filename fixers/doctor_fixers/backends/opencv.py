@@ -49,6 +49,9 @@ class OpenCvBackend(OnnxBackend):
         return 11 if self.target.version < (4, 8) else wanted
 
     def objection(self, node: Node) -> str | None:
+        # OpenCV 5 loads these, and refuses them only at the first call.
+        if node.op.startswith("ai.onnx.ml:"):
+            return "OpenCV has none of the classical operators"
         return (self.has_only_float32 and _beyond_opencv_4(node)) or super().objection(node)
 
     def adapt(self, graph: Graph) -> tuple[Graph, list[Binding]]:

@@ -24,6 +24,7 @@ from doctor_fixers.engine.layers import check_layers
 from doctor_fixers.engine.locate import repair_in_context
 from doctor_fixers.engine.probe import Known, isolate
 from doctor_fixers.engine.search import STRICT_TOLERANCE, Search, Stuck
+from doctor_fixers.engine.traced_batch import reopened
 from doctor_fixers.onnx import layout, save
 from doctor_fixers.onnx.graph import Decline, Graph, Value
 from doctor_fixers.onnx.lowerings.quantised import GROWS
@@ -61,7 +62,7 @@ class Attempt:
             quick = Search(self.backend, probing=False, check_deadline=trial.check_deadline)
             yield from self._try(self._settled(quick), quick, self.what)
             # If it runs and is right on typical inputs, open sizes are not what is in the way.
-            is_hopeless = not (is_last or self.backend.takes_open_sizes or self._has_worked)
+            is_hopeless = not (is_last or self.backend.takes_open_sizes or self._has_worked or self.draft.traced_batch)
             if self.draft.run_options or trial.goal.custom_ops or is_hopeless:
                 return
             trial.session.progress(f"{trial.target.label}: probing each kind of node")
@@ -72,7 +73,7 @@ class Attempt:
                 yield from self._bisected(search, graph)
         except Stuck as stuck:
             trial.note(self.what, f"`{stuck.node.origin}`: {stuck}")
-            yield self._blame(stuck)
+            yield from [] if self.draft.traced_batch else [self._blame(stuck)]
         except RuntimeFailure as failure:
             trial.note(self.what, f"ONNX Runtime cannot evaluate it: {failure}")
 
@@ -140,6 +141,7 @@ class Attempt:
             return
         self._tried.add(form)
         try:
+            graph = reopened(graph, self.draft.traced_batch) if self.draft.traced_batch else graph
             candidate = self._written(graph, search)
         except Decline as reason:
             self.trial.note(what, str(reason))
@@ -223,7 +225,14 @@ class Attempt:
     def _fitting(self, feeds: Sequence[Arrays]) -> list[Arrays]:
         """Those that this draft's shapes take."""
         ports = [Port(value.name, None, value.shape) for value in self.draft.graph.inputs]
+        feeds = [self._repeated(feed) for feed in feeds]
         return [feed for feed in feeds if all(p.accepts(feed[p.name].shape) for p in ports if p.name in feed)]
+
+    def _repeated(self, feed: Arrays) -> Arrays:
+        """One sample, as often as a traced batch has rows."""
+        batch = self.draft.traced_batch
+        traced = [value.name for value in self.draft.graph.inputs if batch and value.dims[:1] == [batch]]
+        return feed | {name: np.resize(feed[name], (batch or 1, *feed[name].shape[1:])) for name in traced}
 
     def _known(self, feeds: Sequence[Arrays]) -> list[Known]:
         """The source's inputs as the graph is fed them."""
@@ -234,7 +243,7 @@ class Attempt:
                 value: port.apply((feed | states)[port.source])
                 for value, port in zip(self.graph.inputs, self.inputs, strict=True)
             }
-            for feed in feeds
+            for feed in map(self._repeated, feeds)
         ]
 
     def _blame(self, stuck: Stuck) -> Culprit:

@@ -20,6 +20,8 @@ class Draft:
     channels_last: bool = False
     # Inputs of which one value is built in.
     settings: Arrays = field(default_factory=dict)
+    # The batch size that the graph has been fixed at, only to be opened again: see traced_batch.py.
+    traced_batch: int | None = None
     run_options: Mapping[str, Any] = field(default_factory=dict)
 
     def then(self, graph: Graph, *steps: Step, **changes: Any) -> Draft:

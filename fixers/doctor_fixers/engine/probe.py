@@ -25,6 +25,8 @@ from doctor_fixers.onnx.suppression import with_standard_operators
 Known = Mapping[Value, np.ndarray]
 # Old enough for every kernel to exist, and new enough for nearly every node to be written as it is.
 _EVALUATION_OPSET = 21
+# An unrolled loop gets a probe's time for each so many nodes.
+_NODES_PER_PROBE = 2000
 
 
 def evaluate(session: Session, graph: Graph, known: Known, wanted: Sequence[Value]) -> dict[Value, np.ndarray]:
@@ -131,7 +133,7 @@ def probe(
             backend.worker,
             feeds,
             backend.calls_per_probe,
-            seconds=limits.CALL_SECONDS if whole else limits.PROBE_SECONDS,
+            seconds=limits.CALL_SECONDS if whole else limits.PROBE_SECONDS * (1 + len(graph.nodes) / _NODES_PER_PROBE),
         )
     except RuntimeFailure as failure:
         return Outcome(failure.kind, str(failure), on_cpu=failure.on_cpu)

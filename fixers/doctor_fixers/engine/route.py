@@ -15,10 +15,12 @@ from doctor_fixers.engine.backend import Backend, backend_class
 from doctor_fixers.engine.draft import Draft
 from doctor_fixers.engine.locate import first_failing_node
 from doctor_fixers.engine.search import Search
+from doctor_fixers.engine.traced_batch import telling_batch
 from doctor_fixers.onnx.build import rebuild
 from doctor_fixers.onnx.graph import Graph, Value, constant
 
 DraftAt = Callable[[bool], Draft | Culprit | None]
+_MOST_TRACED_VALUES = 2**21
 
 
 def is_open_to(trial: Trial) -> bool:
@@ -85,6 +87,7 @@ def pinning_step(trial: Trial, shapes: Mapping[str, Shape]) -> Step | None:
 def _drafts(trial: Trial, draft_at: DraftAt) -> Iterator[tuple[Draft | Culprit | None, bool]]:
     """Each gives up more than the one before; with each, whether its shapes are as fixed as they will get."""
     shapes, step = trial.evidence.shapes, pinning_step(trial, trial.evidence.shapes)
+    free = None
     if step and step.limit and not trial.target.home.needs_fixed_sizes:
         free = draft_at(False)
         yield _pin_shapes(free, asked_shapes(trial), trial) if isinstance(free, Draft) else free, False
@@ -94,6 +97,10 @@ def _drafts(trial: Trial, draft_at: DraftAt) -> Iterator[tuple[Draft | Culprit |
         yield draft, True
         return
     draft = _pin_shapes(draft, shapes, trial)
+    if isinstance(free, Draft) and (traced := _with_traced_batch(free, draft, trial)):
+        yield traced, False
+        if trial.has_sound_model:
+            return
     yield draft, True
     if trial.has_sound_model:
         return
@@ -107,6 +114,21 @@ def _drafts(trial: Trial, draft_at: DraftAt) -> Iterator[tuple[Draft | Culprit |
                 (narrowed or draft).then(bounded, Step("bound-sizes", "padded data-dependent sizes to their bounds")),
                 True,
             )
+
+
+def _with_traced_batch(free: Draft, pinned: Draft, trial: Trial) -> Draft | None:
+    """Every size is fixed but the batch. It is worth a search only if a batch of that size runs quickly."""
+    evidence, batch = trial.evidence, telling_batch(pinned.graph)
+    opened = [port.name for port in evidence.subject.inputs if port.shape and port.shape[0] is None]
+    is_plain = opened and all(evidence.shapes[name][0] == 1 for name in opened) and not asked_shapes(trial)
+    if not (is_plain and batch) or free.states or backend_class(trial.target).is_fully_dynamic:
+        return None
+    if batch * sum(array.size for array in evidence.search.feeds[0].values()) > _MOST_TRACED_VALUES:
+        return None
+    shapes = {name: (batch, *shape[1:]) if name in opened else shape for name, shape in evidence.shapes.items()}
+    inputs = [Value(value.dtype, shapes[value.name], value.name) for value in free.graph.inputs]
+    step = Step("trace-batch", "folded the size computations, and kept the batch free")
+    return free.then(rebuild(free.graph, inputs=inputs), step, traced_batch=batch)
 
 
 def _pin_shapes(draft: Draft, shapes: Mapping[str, Shape], trial: Trial) -> Draft:

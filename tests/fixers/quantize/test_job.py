@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 
@@ -157,8 +158,15 @@ def test_tables_shrink_and_outliers_move_into_the_weights(target, quantized):
 
 @pytest.mark.parametrize("target", ["ort", "litert"])
 def test_a_layer_that_cannot_compute_in_integers_still_has_small_weights(target, quantized):
-    result = quantized("int8", target, tolerance=0.009)
-    assert result.manifest["quantization"]["weight_only_layers"] and size_share(result) < 0.35
+    """The first layer's large bias leaves its steps too coarse for a sine."""
+    model = build(
+        "(float[1,3,8,10] x) => (y) { f = Conv(x, big, b) s = Sin(f) y = Conv(s, k) }",
+        big=WEIGHTS["w"],
+        b=normal(32) * 900,
+        k=WEIGHTS["k"],
+    )
+    result = quantized("int8", target, model)
+    assert result.manifest["quantization"]["weight_only_layers"] and size_share(result) < 0.4
 
 
 @pytest.mark.parametrize("target", ["ort", "litert"])
@@ -198,16 +206,11 @@ def test_a_detector_is_judged_by_the_scores_that_would_be_shown():
     assert measure_loss([blind], [rows]).task == {"confident_scores_kept": 0.8}
 
 
-def test_a_model_with_state(tmp_path, run_script):
-    def running_total():
-        total = tf.compat.v1.get_variable("total", initializer=np.zeros((1, 256), np.float32))
-        return total.assign_add(tf.compat.v1.placeholder(tf.float32, (1, 64), "x") @ normal(64, 256)) * 2
-
-    data = {"": normal(30, 1, 64)}
-    [result] = doctor.quantize(
-        graphs.checkpoint(running_total, tmp_path), "int8", ["ort"], out_dir=tmp_path / "out", data=data
-    ).targets
-    assert result.status == "fixed" and result.manifest["states"] and size_share(result) < 0.35
+def test_a_model_with_state(tmp_path):
+    series = keras.Input((2, 3), batch_size=1)
+    model = keras.Model(series, keras.layers.Dense(4096)(keras.layers.GRU(16, stateful=True)(series)))
+    [result] = doctor.quantize(model, "int8", ["ort"], out_dir=tmp_path, data={"": normal(30, 1, 2, 3)}).targets
+    assert result.status == "fixed" and result.manifest["states"] and size_share(result) < 0.6
 
 
 def test_float16_holds_what_would_overflow_at_a_smaller_scale(quantized):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from doctor_fixers.backends.tflite.builtins import PREFIX, builtin, int32
+from doctor_fixers.backends.tflite.counterparts import REDUCTIONS
 from doctor_fixers.backends.tflite.fixed import without_int64
 from doctor_fixers.onnx.build import Results, make, rebuild
 from doctor_fixers.onnx.graph import Graph, Node, Value
@@ -23,10 +24,20 @@ def for_gpu(graph: Graph) -> Graph:
 
 
 def _rewritten(node: Node) -> Results:
-    return _REWRITES[node.name](node) if node.name in _REWRITES and "scales" not in node.attrs else None
+    if node.name in _REWRITES and "scales" not in node.attrs:
+        return _REWRITES[node.name](node)
+    if (
+        node.output.dims == []
+        and all(value.size == 1 for value in node.operands)
+        and any(v.rank for v in node.operands)
+    ):
+        return make(node.op, node.inputs, node.attrs, [Value(node.output.dtype, (1,))])
+    return None
 
 
 def _reshaped(value: Value, dims: Sequence[int]) -> Value:
+    """A scalar becomes a vector of one, since the accelerator takes an empty list of sizes for a missing one."""
+    dims = dims or [1]
     source = maker[0] if (maker := value.made_by(f"{PREFIX}RESHAPE")) and "scales" not in maker.attrs else value
     return source if source.dims == list(dims) else builtin("RESHAPE", [source, int32(dims)], source, tuple(dims))
 
@@ -42,6 +53,19 @@ def _on_four_axes(node: Node, *parameters: Value) -> Value:
 def _pad(node: Node) -> Value:
     pads = np.pad(node[1].array, [(MOST_AXES - node[0].rank, 0), (0, 0)])
     return _on_four_axes(node, int32(pads), *node.operands[2:])
+
+
+def _reduction(node: Node) -> Results:
+    """It refuses to give a scalar."""
+    added = MOST_AXES - node[0].rank
+    dims = [1] * added + node[0].dims
+    if not (axes := [axis % node[0].rank + added for axis in node[1].ints if node[0].dims[axis] > 1]):
+        return _reshaped(node[0], node.output.dims)
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(dims))
+    reduced = builtin(
+        node.name, [_reshaped(node[0], dims), int32(axes)], node.output, kept, table="Reducer", keepDims=True
+    )
+    return _reshaped(reduced, node.output.dims)
 
 
 def _strided_slice(node: Node) -> Value:
@@ -67,7 +91,8 @@ def _gather(node: Node) -> Results:
 
 _REWRITES: dict[str, Callable[[Node], Results]] = {
     "GATHER": _gather,
-    "RESHAPE": lambda node: _reshaped(node[0], node.output.dims) if node[0].node else None,
+    "RESHAPE": lambda node: _reshaped(node[0], node.output.dims) if node[0].node or not node.output.rank else None,
     "STRIDED_SLICE": _strided_slice,
+    **dict.fromkeys(REDUCTIONS.values(), _reduction),
     **dict.fromkeys(("PAD", "PADV2", "MIRROR_PAD"), _pad),
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from doctor.runtimes.micro.operators import RESOLVER_METHODS
+from doctor.runtimes.micro.operators import MOST_JOINED, RESOLVER_METHODS
 from doctor_fixers.backends.tflite.backend import with_own_outputs
 from doctor_fixers.backends.tflite.builtins import PREFIX, builtin
 from doctor_fixers.backends.tflite.fixed import without_int64
@@ -14,7 +14,6 @@ from doctor_fixers.onnx.build import Results, rebuild, remake
 from doctor_fixers.onnx.graph import Graph, Node, Value, constant
 from doctor_fixers.onnx.shaping import require
 
-_MOST_JOINED = 10
 # Bytes as plain numbers, and the same numbers held in int8.
 _UNSIGNED, _SIGNED = (Scale(np.ones(1, np.float32), np.array([zero])) for zero in (0, -128))
 
@@ -82,7 +81,7 @@ def _any(node: Node) -> Value:
 
 def _short_concatenations(node: Node) -> Results:
     parts, axis = node.operands, node.attr("axis")
-    if len(parts) <= _MOST_JOINED:
+    if len(parts) <= MOST_JOINED:
         return None
 
     def joined(group: list[Value]) -> Value:
@@ -92,7 +91,7 @@ def _short_concatenations(node: Node) -> Results:
         return builtin("CONCATENATION", group, node.output, tuple(shape), **options) if group[1:] else group[0]
 
     while len(parts) > 1:
-        parts = [joined(parts[start : start + _MOST_JOINED]) for start in range(0, len(parts), _MOST_JOINED)]
+        parts = [joined(parts[start : start + MOST_JOINED]) for start in range(0, len(parts), MOST_JOINED)]
     return parts
 
 

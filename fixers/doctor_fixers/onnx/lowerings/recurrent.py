@@ -79,7 +79,8 @@ def _run(
     weights, recurrent = (op.Transpose(item(node[index], 0, direction)) for index in (1, 2))
     width = weights.dims[1]
     biases = reshape(item(node[3], 0, direction), [2, width]) if node.input(3) else full([2, width], 0, x.dtype)
-    projected = reshape(x, [steps * batch, -1]) @ weights + part(biases, 0, 0, 1)
+    # With a row for each sample, so that no slice depends on the batch size.
+    projected = reshape(reshape(move_axis(x, 0, 1), [batch * steps, -1]) @ weights + part(biases, 0, 0, 1), [batch, -1])
     recurrent_bias = part(biases, 0, 1, 2)
     peepholes = reshape(item(node[7], 0, direction), [3, size]) if node.input(7) else None
     bound = node.attr("clip")
@@ -116,7 +117,7 @@ def _run(
 
     outputs = {}
     for time in range(steps)[:: -1 if direction or node.attr("direction") == "reverse" else 1]:
-        new_h, new_c = step(part(projected, 0, time * batch, (time + 1) * batch), h, c)
+        new_h, new_c = step(part(projected, 1, time * width, (time + 1) * width), h, c)
         live = cast(op.Greater(reshape(node[4], [batch, 1]), time), x.dtype) if node.input(4) else None
         if live is None or (live.const is not None and np.all(live.const)):
             outputs[time] = h = new_h
@@ -128,4 +129,5 @@ def _run(
         # ONNX Runtime gives zeros for an empty sequence, not its initial state.
         has_run = cast(op.Greater(reshape(node[4], [batch, 1]), 0), x.dtype)
         h, c = h * has_run, c * has_run
-    return reshape(op.Concat(*(outputs[time] for time in range(steps)), axis=0), [steps, batch, size]), h, c
+    joined = op.Concat(*(outputs[time] for time in range(steps)), axis=1)
+    return move_axis(reshape(joined, [batch, steps, size]), 0, 1), h, c

@@ -88,7 +88,7 @@ class Reference:
         found, outputs = int(outputs[count].clip(0).ravel()[0]), dict(outputs)
         for name in (name for name in columns if name in outputs):
             rows = outputs[name] = outputs[name].copy()
-            rows.reshape(-1, 4 if name == columns[0] else 1)[found:] = 0
+            rows.flat[found * (4 if name == columns[0] else 1) :] = 0
         return outputs
 
     def ranks_otherwise(self, got: Arrays, expected: Arrays) -> bool:

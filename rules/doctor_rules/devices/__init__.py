@@ -1,0 +1,1 @@
+"""Rules for the phone's GPU, the microcontroller and the browser."""
