@@ -28,7 +28,7 @@ def repair(trial: Trial) -> tuple[Candidate, Proof] | Culprit:
         if not (shortfalls := _shortfalls(trial, candidate, proof)) or len(fallbacks) == _MOST_FALLBACKS:
             break
         trial.note("verification", "; ".join(shortfalls))
-        trial.keep_as_fallback(is_sound=not proof.serious_flaws and not proof.doubt)
+        trial.keep_as_fallback(not proof.serious_flaws and not proof.doubt, bool(proof.free_sizes))
     if fallbacks:
         candidate, proof = min(fallbacks, key=lambda found: _badness(found[1]))
         if candidate.float16_troubles is None:

@@ -67,6 +67,7 @@ class Trial:
         self.hard_inputs: list[Arrays] = []
         # Whether a model is at hand that no fixed shape could improve on.
         self.has_sound_model = False
+        self.has_free_sizes = False
         # Models that a device would run only in part. They are the last resort.
         self.split: list[Candidate] = []
         # How long the target took for one call of the last model that worked.
@@ -123,9 +124,10 @@ class Trial:
         most = _MOST_HARD_INPUTS if self.evidence.extra_runs > _FEW_RUNS else 1
         self.hard_inputs = [*self.hard_inputs, *fresh][:most]
 
-    def keep_as_fallback(self, is_sound: bool) -> None:
+    def keep_as_fallback(self, is_sound: bool, has_free_sizes: bool) -> None:
         """With a model to fall back on, the search for a better one gets less time."""
         self.has_sound_model |= is_sound
+        self.has_free_sizes |= is_sound and has_free_sizes
         seconds = limits.POLISH_SECONDS if is_sound else limits.SEARCH_SECONDS / 2
         self._deadline = min(self._deadline, self.session.clock() + seconds)
 

@@ -66,7 +66,7 @@ def with_lrn(settings):
 
 def hybrid(folder):
     return tflite_builder.write(
-        tflite_builder.build(*tflite_programs.quantised_network(hybrid=True)), folder / "model.tflite"
+        tflite_builder.build(tflite_programs.quantised_network(hybrid=True)), folder / "model.tflite"
     )
 
 

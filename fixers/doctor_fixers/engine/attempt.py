@@ -141,7 +141,8 @@ class Attempt:
             return
         self._tried.add(form)
         try:
-            graph = reopened(graph, self.draft.traced_batch) if self.draft.traced_batch else graph
+            if batch := self.draft.traced_batch:
+                graph = reopened(graph, batch, declares_fixed=not self.backend.takes_open_sizes)
             candidate = self._written(graph, search)
         except Decline as reason:
             self.trial.note(what, str(reason))

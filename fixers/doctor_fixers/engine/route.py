@@ -20,7 +20,6 @@ from doctor_fixers.onnx.build import rebuild
 from doctor_fixers.onnx.graph import Graph, Value, constant
 
 DraftAt = Callable[[bool], Draft | Culprit | None]
-_MOST_TRACED_VALUES = 2**21
 
 
 def is_open_to(trial: Trial) -> bool:
@@ -87,20 +86,17 @@ def pinning_step(trial: Trial, shapes: Mapping[str, Shape]) -> Step | None:
 def _drafts(trial: Trial, draft_at: DraftAt) -> Iterator[tuple[Draft | Culprit | None, bool]]:
     """Each gives up more than the one before; with each, whether its shapes are as fixed as they will get."""
     shapes, step = trial.evidence.shapes, pinning_step(trial, trial.evidence.shapes)
-    free = None
     if step and step.limit and not trial.target.home.needs_fixed_sizes:
         free = draft_at(False)
         yield _pin_shapes(free, asked_shapes(trial), trial) if isinstance(free, Draft) else free, False
+        if isinstance(free, Draft) and not trial.has_free_sizes:
+            yield _with_traced_batch(free, trial), False
         if trial.has_sound_model:
             return
     if not isinstance(draft := draft_at(True), Draft):
         yield draft, True
         return
     draft = _pin_shapes(draft, shapes, trial)
-    if isinstance(free, Draft) and (traced := _with_traced_batch(free, draft, trial)):
-        yield traced, False
-        if trial.has_sound_model:
-            return
     yield draft, True
     if trial.has_sound_model:
         return
@@ -116,14 +112,15 @@ def _drafts(trial: Trial, draft_at: DraftAt) -> Iterator[tuple[Draft | Culprit |
             )
 
 
-def _with_traced_batch(free: Draft, pinned: Draft, trial: Trial) -> Draft | None:
-    """Every size is fixed but the batch. It is worth a search only if a batch of that size runs quickly."""
-    evidence, batch = trial.evidence, telling_batch(pinned.graph)
+def _with_traced_batch(free: Draft, trial: Trial) -> Draft | None:
+    """Every size is fixed but the batch."""
+    evidence = trial.evidence
     opened = [port.name for port in evidence.subject.inputs if port.shape and port.shape[0] is None]
     is_plain = opened and all(evidence.shapes[name][0] == 1 for name in opened) and not asked_shapes(trial)
-    if not (is_plain and batch) or free.states or backend_class(trial.target).is_fully_dynamic:
+    if not is_plain or free.states or backend_class(trial.target).is_fully_dynamic:
         return None
-    if batch * sum(array.size for array in evidence.search.feeds[0].values()) > _MOST_TRACED_VALUES:
+    values = sum(array.size for array in evidence.search.feeds[0].values())
+    if not (batch := telling_batch(_pin_shapes(free, evidence.shapes, trial).graph, values)):
         return None
     shapes = {name: (batch, *shape[1:]) if name in opened else shape for name, shape in evidence.shapes.items()}
     inputs = [Value(value.dtype, shapes[value.name], value.name) for value in free.graph.inputs]
