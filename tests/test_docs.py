@@ -41,7 +41,7 @@ def test_the_readme_shows_real_output(tmp_path):
     shutil.copytree(ROOT / "fixtures" / "example", tmp_path / "fixtures" / "example")
     [command] = re.findall(r"^scripts/run (model-doctor .*)", (ROOT / "README.md").read_text(), re.MULTILINE)
     shown, printed = (
-        re.sub(r"error \S+", "", text)
+        re.sub(r"error \S+|\S+ ms", "", text)
         for text in (blocks(ROOT / "README.md", "text")[0], run(command, tmp_path).stdout)
     )
     assert printed == shown
