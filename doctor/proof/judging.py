@@ -99,10 +99,19 @@ def judge_call(evidence: Evidence, got: Arrays, batch: Batch, place: int) -> Out
         wrong = {name: error for name, error in outcome.errors.items() if error > outcome.tolerance}
         if not subject.is_stateful and is_ill_conditioned(subject, Edge("", feed), feed, expected, wrong):
             return Outcome("works", toss_ups=["rounding alone decides what the source gives"], doubt=_UNSTEADY)
+    is_counted = not outcome.works and subject.sizes_depend_on_data and not subject.is_stateful
+    if is_counted and _finds_more_or_fewer(got, expected):
+        feed = batch.feeds[place]
+        if is_ill_conditioned(subject, Edge("", feed), feed, expected, outcome.errors):
+            return Outcome("works", toss_ups=["a near tie decides how much the source finds"])
     if (outcome.toss_ups or not outcome.works) and (steadied := subject.steadied(batch.feeds[place])):
         again = compare(evidence, got, steadied[0], evidence.tolerance)
         return outcome if outcome.toss_ups and not again.works else replace(again, doubt=steadied[1])
     return outcome
+
+
+def _finds_more_or_fewer(got: Arrays, expected: Arrays) -> bool:
+    return any(got[name].size != want.size for name, want in expected.items())
 
 
 def judge_edge(evidence: Evidence, got: Arrays, edge: Edge, expected: Arrays) -> Outcome | None:

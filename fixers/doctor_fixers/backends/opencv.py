@@ -31,6 +31,8 @@ class OpenCvBackend(OnnxBackend):
         super().__init__(target, session, source_opset, goal)
         if target.is_float_only:
             self.has_only_float32, self.takes_open_sizes, self.least_rank = True, False, 2
+        # Older importers choose each arithmetic layer by the shapes that they see first.
+        self.takes_other_batches = target.version >= (4, 7)
 
     @classmethod
     def cannot_quantize(cls, target: Target, recipe: Recipe) -> str | None:

@@ -30,6 +30,8 @@ class Backend(ABC):
     control_flow: ControlFlow = "unroll"
     # Whether it is worth repairing nodes while the inputs' sizes are open.
     takes_open_sizes = True
+    # Whether a model that was lowered at one batch size may take another.
+    takes_other_batches = True
     # Whether every kernel works out its shapes on each call, so that sizes may depend on the data at no cost.
     is_fully_dynamic = False
     has_only_float32 = False

@@ -117,7 +117,8 @@ def _with_traced_batch(free: Draft, trial: Trial) -> Draft | None:
     evidence = trial.evidence
     opened = [port.name for port in evidence.subject.inputs if port.shape and port.shape[0] is None]
     is_plain = opened and all(evidence.shapes[name][0] == 1 for name in opened) and not asked_shapes(trial)
-    if not is_plain or free.states or backend_class(trial.target).is_fully_dynamic:
+    backend = backend_for(trial, free.graph)
+    if not is_plain or free.states or backend.is_fully_dynamic or not backend.takes_other_batches:
         return None
     values = sum(array.size for array in evidence.search.feeds[0].values())
     if not (batch := telling_batch(_pin_shapes(free, evidence.shapes, trial).graph, values)):
