@@ -64,7 +64,7 @@ def opencv_4_1():
 
 
 @pytest.fixture
-def fixed(tmp_path):
+def fixed(tmp_path, warm):
     """Fix for one target, and insist on the status."""
 
     def fix(model, target, status="fixed", **options):

@@ -216,7 +216,7 @@ STATIC_ONLY = {"LITE001"}
 
 
 @pytest.mark.parametrize(("rule", "target", "faulty", "sound"), CASES, ids=[case[0] for case in CASES])
-def test_rule(rule, target, faulty, sound, tmp_path):
+def test_rule(rule, target, faulty, sound, tmp_path, warm):
     def check(write, name, static):
         (folder := tmp_path / name).mkdir()
         path, config = write(folder), folder / "graph.pbtxt"

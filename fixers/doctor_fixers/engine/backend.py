@@ -32,6 +32,8 @@ class Backend(ABC):
     takes_open_sizes = True
     # Whether a model that was lowered at one batch size may take another.
     takes_other_batches = True
+    # Whether a layer can compute in float from weights that are stored in 8 bits, at no cost in memory.
+    unpacks_weights = True
     # Whether every kernel works out its shapes on each call, so that sizes may depend on the data at no cost.
     is_fully_dynamic = False
     has_only_float32 = False
@@ -112,7 +114,8 @@ class Backend(ABC):
     def packed(self, graph: Graph, candidate: Candidate) -> Candidate | None:
         """The candidate that was written for this graph, in a smaller file."""
         folder, used = self.session.folder(), [value for value in graph.inputs if value in graph.users]
-        is_written = not self.goal.is_for_quantizer and self.write_packed(replace(graph, inputs=used), folder)
+        is_wanted = self.unpacks_weights and not self.goal.is_for_quantizer
+        is_written = is_wanted and self.write_packed(replace(graph, inputs=used), folder)
         step = Step("pack-weights", "stored the weights in 8 or 16 bits, which hold them exactly")
         return replace(candidate, folder=folder, steps=(*candidate.steps, step)) if is_written else None
 

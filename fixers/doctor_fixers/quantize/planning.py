@@ -15,6 +15,7 @@ from doctor.ports import Arrays
 from doctor.proof.candidate import Candidate
 from doctor.proof.subject import open_subject
 from doctor.proof.trial import Trial
+from doctor_fixers.engine.backend import backend_class
 from doctor_fixers.engine.probe import Known
 from doctor_fixers.engine.route import backend_for
 from doctor_fixers.engine.search import Search, Stuck
@@ -126,7 +127,8 @@ class Planner:
         keep = [layer.node for layer in self.layers if layer.node in floating]
         if self._recipe.is_calibrated and not is_whole:
             keep = with_neighbours(self.layers, floating | unfit_for_integers(self.layers))
-        weighted = {layer.node for layer in worst if layer.has_weights and mode != "float16"}.difference(self._asked)
+        may_shrink = mode != "float16" and backend_class(self._trial.target).unpacks_weights
+        weighted = {layer.node for layer in worst if layer.has_weights and may_shrink}.difference(self._asked)
         return Plan(keep, [node for node in keep if node in weighted], self._ranges)
 
     def _title(self, form: Form) -> str:

@@ -15,7 +15,7 @@ REFUSED = {("int16x8", "opencv"), ("int16x8", "opencv@4.14"), ("int16x8", "ort@1
 
 
 @pytest.fixture
-def quantized(saved, tmp_path):
+def quantized(saved, tmp_path, warm):
     def quantize(mode, target, model=MODEL, **options):
         return doctor.quantize(
             saved(model), mode, [target], out_dir=tmp_path / "out", **{"data": {"x": DATA}, **options}

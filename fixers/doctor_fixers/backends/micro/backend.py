@@ -1,7 +1,6 @@
 """TFLite, for TFLite Micro."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from doctor.jobs.quantization import Recipe
 from doctor.proof.candidate import Step
@@ -14,6 +13,9 @@ _FLOAT_KERNELS = "its float kernels take only float32 weights; --mode int8 makes
 
 
 class MicroBackend(FixedBackend):
+    # They would be unpacked into the arena on every call, and RAM is scarcer than flash.
+    unpacks_weights = False
+
     @classmethod
     def cannot_quantize(cls, target: Target, recipe: Recipe) -> str | None:
         if recipe.sparse:
@@ -26,7 +28,3 @@ class MicroBackend(FixedBackend):
 
     def fitted(self, graph: Graph) -> Graph:
         return for_micro(graph)
-
-    def write_packed(self, graph: Graph, folder: Path) -> bool:
-        """Packed weights would be unpacked into the arena on every call, and RAM is scarcer than flash."""
-        return False
