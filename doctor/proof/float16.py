@@ -14,7 +14,7 @@ from doctor.proof.trial import Trial
 
 TOLERANCE = 0.02
 # Rounding differs much from one input to the next, so as many are tried as take this long.
-_SECONDS, _MOST_BATCHES = 5.0, 12
+_SECONDS, _MOST_BATCHES = 3.0, 60
 
 
 def judge_in_float16(trial: Trial, candidate: Candidate, interface: Mapping[str, Any], error: float) -> Outcome:
