@@ -20,7 +20,12 @@ def repair(trial: Trial) -> tuple[Candidate, Proof] | Culprit:
             culprits.append(candidate)
             continue
         candidate = annotated(candidate, trial.evidence.subject)
-        proof = verifier.prove(candidate)
+        try:
+            proof = verifier.prove(candidate)
+        except Unrepairable as error:
+            # Checking its layers may pass the deadline, which must not cost the models at hand.
+            culprits.append(Culprit.of(error))
+            break
         if not proof.outcome.works:
             trial.note("verification on new inputs", str(proof.outcome))
             continue

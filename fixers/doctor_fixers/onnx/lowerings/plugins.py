@@ -99,11 +99,14 @@ def embedding_bag(node: Node) -> Results:
     if (padding := node.attr("padding_idx", -1)) >= 0:
         members = members * (1 - indicator(op.Equal(reshape(node[1], [1, -1]), padding)))
     counts, mode = op.ReduceSum(members, [1]), node.attr("mode", _SUM)
+    # For training, PyTorch also gives each index's bag, the bags' sizes, and the rows that the maxima came from.
+    bags, sizes = op.ArgMax(members, axis=0, keepdims=0), exact_cast(reshape(counts, [-1]), np.int64)
     if mode == _MAX:
         masked = op.Unsqueeze(rows, [0]) + op.Unsqueeze((1 - members) * DEAD, [2])
-        return op.ReduceMax(masked, [1], keepdims=0) * op.Sign(counts)
+        winners = op.Gather(node[1], op.ArgMax(masked, axis=1, keepdims=0))
+        return [op.ReduceMax(masked, [1], keepdims=0) * op.Sign(counts), bags, sizes, winners]
     sums = (members * reshape(node[3], [1, -1]) if node.input(3) else members) @ rows
-    return sums / op.Max(counts, 1) if mode == _MEAN else sums
+    return [sums / op.Max(counts, 1) if mode == _MEAN else sums, bags, sizes, sizes]
 
 
 def _members(node: Node) -> Value:

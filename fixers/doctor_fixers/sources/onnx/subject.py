@@ -31,6 +31,7 @@ from doctor_fixers.engine.subject import DraftSubject, constant_outputs
 from doctor_fixers.onnx.build import rebuild
 from doctor_fixers.onnx.graph import Graph, Value, schema_of
 from doctor_fixers.onnx.load import TRAINING_FIXER, load
+from doctor_fixers.onnx.suppression import with_standard_operators
 from doctor_fixers.sources.onnx.batch import free_batch
 from doctor_fixers.sources.onnx.cut import cut, resolve
 from doctor_fixers.sources.onnx.reference import MixedReference
@@ -204,7 +205,7 @@ class OnnxSubject(DraftSubject):
         backend = OnnxBackend(parse_target("ort"), self.session, max(graph.opsets.get("", 0), 21))
         rewritten = Step("write-onnx", f"wrote the same nodes at opset {backend.opset}, without stale annotations")
         self.reference_repairs = [*self._loaded[1], *steps, rewritten]
-        return backend.candidate(*backend.adapt(graph)), self.reference_repairs
+        return backend.candidate(*backend.adapt(with_standard_operators(graph))), self.reference_repairs
 
     def _choose_independent(self, feed: Arrays) -> None:
         """Where ONNX Runtime needed our lowerings, ONNX's own implementation takes their place, if it can."""

@@ -20,6 +20,15 @@ def like(standard, **arrays):
 
 CASES = [
     case(
+        'y, b, n = org.pytorch.aten.ATen<operator="embedding_bag">(w, x, x2)',
+        expected=[
+            np.stack([TABLE[[1, 5]].sum(0), TABLE[[5, 0, 2]].sum(0)]),
+            np.int64([0, 0, 1, 1, 1]),
+            np.int64([2, 3]),
+        ],
+        **BAGS,
+    ),
+    case(
         "y = mmcv.MMCVModulatedDeformConv2d<stride=[1,1], padding=[0,0], dilation=[1,1], groups=1, deform_groups=1>(x, x2, x3, w, b)",
         expected=like("y = DeformConv(x, w, x2, b, x3)", **DEFORMED),
         **DEFORMED,
@@ -62,3 +71,11 @@ CASES = [
 @each_lowering(__file__)
 def test_keeps_the_numbers(lowering):
     check(lowering, CASES)
+
+
+def test_a_detector_that_ends_in_the_plug_in_is_fixed(saved, fixed, run_script):
+    text = """(float[1,3,4] x, float[1,3,2] s) => (int32[1,1] n, float[1,3,4] b, float[1,3] p, int32[1,3] c) {
+        n, b, p, c = TRT.EfficientNMS_TRT<max_output_boxes=3, score_threshold=0.25, iou_threshold=0.5>(x, s)
+    }"""
+    count, _, scores, _ = run_script(fixed(saved(build(text)), "ort"), BOXES, SCORES)
+    assert count.item() == 2 and scores.tolist() == np.float32([[0.9, 0.7, 0]]).tolist()
