@@ -17,6 +17,9 @@ REFUSED = {
         "(float[3,6] x) => (y) { y = Slice(x, one, far, one, two) }", one=[1], far=[5], two=[2]
     ),
     "padding of a matrix": build("(float[3,6] x) => (y) { y = Pad(x, p) }", p=[1, 0, 2, 1]),
+    "a constant output": build(
+        "(float[1,4] x) => (y, v) { y = Tanh(x) v = Identity(version) }", version=np.float32([3])
+    ),
     "a scalar maximum": build("(float[1,3,4,4] x) => (y) { m = ReduceMax<keepdims=0>(x) y = Sub(x, m) }"),
 }
 

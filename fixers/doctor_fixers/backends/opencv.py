@@ -11,11 +11,11 @@ from doctor.proof.goal import Goal
 from doctor.runtimes.session import Session
 from doctor.targets import Target
 from doctor_fixers.engine.onnx_backend import OnnxBackend
-from doctor_fixers.onnx.build import op, rebuild
+from doctor_fixers.onnx.build import rebuild
 from doctor_fixers.onnx.graph import Graph, Node, Value
 from doctor_fixers.onnx.packing import Packed, unpacked_as_matrix
 from doctor_fixers.onnx.rounding import in_float_arithmetic
-from doctor_fixers.onnx.shaping import as_float, part, reshape
+from doctor_fixers.onnx.shaping import as_computed, as_float, reshape
 
 # OpenCV 4 imports Expand as a Concat of this many copies.
 _MOST_COPIES = 1024
@@ -76,12 +76,7 @@ class OpenCvBackend(OnnxBackend):
         is_numeric = value.dtype is not None and value.dtype.kind != "O"
         if not (self.has_only_float32 and is_numeric and value.is_static and value.size):
             return value
-        value = as_float(reshape(value, [*[1] * (2 - value.rank), *value.dims]))
-        anchor = next((source for source in graph.inputs if source.is_static), None)
-        if value.const is not None and anchor:
-            # OpenCV 4 can only return what a layer computes from an input.
-            return op.Sign(part(reshape(anchor, [1, anchor.size]), 1, 0, 1)) * 0 + value
-        return value
+        return as_computed(as_float(reshape(value, [*[1] * (2 - value.rank), *value.dims])), graph)
 
 
 def _beyond_opencv_4(node: Node) -> str | None:

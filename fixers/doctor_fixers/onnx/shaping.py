@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from doctor_fixers.onnx.build import make, op
-from doctor_fixers.onnx.graph import EXACT, INAPPLICABLE, Decline, Value, constant
+from doctor_fixers.onnx.graph import EXACT, INAPPLICABLE, Decline, Graph, Value, constant
 from doctor_fixers.onnx.protos import code_of
 
 UNARY = (
@@ -109,6 +109,14 @@ def one_hot(indices: Value, depth: int) -> Value:
     column = as_float(reshape(indices, [indices.size, 1]))
     column = column + indicator(op.Less(column, 0)) * depth
     return op.Relu(1 - op.Abs(column - np.arange(depth)[None]))
+
+
+def as_computed(value: Value, graph: Graph) -> Value:
+    """For a runtime that can return only what a layer computes from an input, and so no constant."""
+    anchor = next((source for source in graph.inputs if source.is_static), None)
+    if value.const is None or not anchor:
+        return value
+    return op.Sign(as_float(part(reshape(anchor, [1, anchor.size]), 1, 0, 1))) * 0 + as_float(value)
 
 
 def unless_finite(*values: Value) -> str | None:

@@ -7,7 +7,7 @@ from doctor.proof.candidate import Step
 from doctor_fixers.backends.gpu.kernels import MOST_AXES, for_gpu
 from doctor_fixers.backends.tflite.fixed import FixedBackend
 from doctor_fixers.onnx.graph import Graph, Value
-from doctor_fixers.onnx.shaping import reshape
+from doctor_fixers.onnx.shaping import as_computed, reshape
 
 
 class GpuBackend(FixedBackend):
@@ -26,7 +26,7 @@ class GpuBackend(FixedBackend):
         return Value(value.dtype, _merged(value), value.name) if _has_too_many_axes(value) else value
 
     def fetched_as(self, value: Value, graph: Graph) -> Value:
-        return reshape(value, _merged(value)) if _has_too_many_axes(value) else value
+        return as_computed(reshape(value, _merged(value)) if _has_too_many_axes(value) else value, graph)
 
 
 def _has_too_many_axes(value: Value) -> bool:

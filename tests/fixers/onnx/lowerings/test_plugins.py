@@ -1,7 +1,7 @@
 import numpy as np
 
 from fixtures.lowering_checks import case, check, each_lowering
-from fixtures.onnx_models import normal
+from fixtures.onnx_models import build, normal
 
 PICTURE, TABLE = normal(1, 2, 4, 4), normal(6, 3)
 DEFORMED = {"x": PICTURE, "x2": normal(1, 8, 3, 3), "x3": normal(1, 4, 3, 3), "w": normal(3, 2, 2, 2), "b": normal(3)}
