@@ -63,7 +63,9 @@ class Attempt:
             yield from self._try(self._settled(quick), quick, self.what)
             # If it runs and is right on typical inputs, open sizes are not what is in the way.
             is_hopeless = not (is_last or self.backend.takes_open_sizes or self._has_worked or self.draft.traced_batch)
-            if self.draft.run_options or trial.goal.custom_ops or is_hopeless:
+            # No lowering frees the sizes that a traced draft has fixed.
+            is_as_free_as_can_be = self.draft.traced_batch and trial.has_free_sizes and not self._has_flaws_to_mend()
+            if self.draft.run_options or trial.goal.custom_ops or is_hopeless or is_as_free_as_can_be:
                 return
             trial.session.progress(f"{trial.target.label}: probing each kind of node")
             search, graph = yield from self._probed()
@@ -76,6 +78,11 @@ class Attempt:
             yield from [] if self.draft.traced_batch else [self._blame(stuck)]
         except RuntimeFailure as failure:
             trial.note(self.what, f"ONNX Runtime cannot evaluate it: {failure}")
+
+    def _has_flaws_to_mend(self) -> bool:
+        """Hard inputs of the draft's own shapes are edges that a model has got wrong."""
+        typical = self.trial.evidence.shapes
+        return any(all(feed[name].shape == shape for name, shape in typical.items()) for feed in self.trial.hard_inputs)
 
     def _probed(self) -> Generator[Candidate, None, tuple[Search, Graph]]:
         """Lowers the nodes that fail alone, and again for each input that the verifier finds against the result."""
