@@ -228,7 +228,8 @@ class Evidence:
         first = self.supplied(0) if self._data else self._draw(self.shapes)
         try:
             once = self.subject.evaluate([first])
-            self.find_random_outputs([first], once, runs=1)
+            # A policy that nearly always takes one action looks steady in a few runs.
+            self.find_random_outputs([first], once, 1 + self.extra_runs * self.subject.may_be_random)
         except (RuntimeFailure, Unrepairable) as error:
             self.no_reference = error
             return Batch([first], [{}])
